@@ -1,0 +1,76 @@
+//! The shape of a Hubcap configuration.
+//!
+//! These types are the one statement of every key, default and range. The guest checks settings
+//! against the JSON Schema made from them, and the host reads its connections and destinations
+//! through them. They ignore unknown keys, because refusing those is the connector's job.
+
+mod connection;
+mod destination;
+mod function;
+mod pipeline;
+mod secret;
+
+pub use connection::*;
+pub use destination::*;
+pub use function::*;
+pub use pipeline::*;
+pub use secret::*;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The deepest that JSON may nest, in a configuration, a parameter or a body.
+pub const MAX_JSON_DEPTH: usize = 128;
+
+/// A Hubcap configuration.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct Settings {
+    /// Hubs, and how to reach them.
+    pub connections: IndexMap<String, Connection>,
+    /// What to do with a hub.
+    pub functions: IndexMap<String, Function>,
+    /// Where records can go.
+    pub destinations: IndexMap<String, Destination>,
+    /// Which records go where.
+    pub pipelines: IndexMap<String, Pipeline>,
+    /// Limits of the whole process.
+    pub runtime: Runtime,
+}
+
+impl Settings {
+    /// The JSON Schema of a configuration.
+    pub fn schema() -> serde_json::Value {
+        schemars::schema_for!(Self).to_value()
+    }
+
+    /// The connection that `named` refers to, or the only one if it names none.
+    pub fn connection(&self, named: Option<&str>) -> Option<(&str, &Connection)> {
+        let found = match named {
+            Some(label) => self.connections.get_key_value(label),
+            None => self.connections.first().filter(|_| self.connections.len() == 1),
+        };
+        found.map(|(label, connection)| (label.as_str(), connection))
+    }
+}
+
+/// Limits of the whole process.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct Runtime {
+    /// Memory for events that are read and not yet delivered, across all partitions, in MiB.
+    #[schemars(range(min = 1, max = 16_384))]
+    pub memory_budget_mb: u64,
+    /// How long a stop waits for destinations to confirm what they hold.
+    #[schemars(range(min = 0, max = 3600))]
+    pub drain_timeout_secs: u64,
+}
+
+impl Default for Runtime {
+    fn default() -> Self {
+        Self { memory_budget_mb: 48, drain_timeout_secs: 15 }
+    }
+}

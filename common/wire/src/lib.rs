@@ -1,0 +1,14 @@
+//! AMQP 1.0 read in place, and the tables that carry a batch across the sandbox.
+//!
+//! The client's receive path, the local hub and the guest all read AMQP through this crate.
+//! Reading never allocates, recurses or panics, whatever the bytes hold.
+
+pub mod code;
+pub mod frame;
+pub mod json;
+pub mod message;
+pub mod table;
+mod value;
+pub mod write;
+
+pub use value::{Elements, Items, Malformed, Reader, Value};
