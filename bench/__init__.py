@@ -1,0 +1,1 @@
+"""Measures Hubcap beside Microsoft's SDKs. See README.md."""

@@ -1,0 +1,123 @@
+"""Cases that move a fixed number of events as fast as each client can."""
+
+from . import checks, report
+from .data import Dataset, Shape
+from .rig import HUBCAP, NODE, PYTHON, RUST, Hub, Rig, Usage
+
+MOST_EVENTS = 500_000
+MOST_BYTES = 200 << 20
+HEADLINE_SIZES = (200, 1024)
+
+
+def dataset(rig: Rig, size: int, shape: Shape = "flat", keys: int = 0, share: float = 1) -> Dataset:
+    count = min(MOST_EVENTS, MOST_BYTES // size) * share * rig.scale
+    return Dataset(max(4, round(count)), size, shape, keys, rig.seed)
+
+
+def clients(rig: Rig, tls: bool = False) -> list[str]:
+    # The Python SDK takes a port only in emulator mode, which has no TLS.
+    return [HUBCAP, RUST, NODE, PYTHON] if rig.with_peers and not tls else [HUBCAP, RUST]
+
+
+def _label(work: str, data: Dataset) -> str:
+    size = f"{data.size // 1024} KiB" if data.size % 1024 == 0 else f"{data.size:,} B"
+    return f"{work}, {size}" + ("" if data.shape in ("flat", "template") else f", {data.shape}")
+
+
+def receiving(
+    rig: Rig, work: str, data: Dataset, note: str = "", partitions: int = 4, tls: bool = False
+) -> None:
+    def run(client: str, hub: Hub) -> Usage:
+        usage = rig.measure(rig.command(client, work), hub)
+        if work == "read":
+            checks.totals(rig.output, data)
+        else:
+            checks.envelopes(checks.lines(rig.output), data)
+        return usage
+
+    with rig.hub(partitions, tls=tls) as hub:
+        rig.fill(hub, data)
+        results = report.in_turns(rig, clients(rig, tls), lambda client: run(client, hub))
+    report.throughput(_label(work, data) + note, data.count, results)
+
+
+def sending(rig: Rig, data: Dataset, note: str = "", ack_delay_ms: int = 0, tls: bool = False) -> None:
+    is_template = data.shape == "template"
+    work = "template-keyed" if data.keys else "template" if is_template else "send"
+    stdin = rig.input_file(data.parameters() if is_template else data.bodies())
+
+    def run(client: str) -> Usage:
+        with rig.hub(ack_delay_ms=ack_delay_ms, tls=tls) as hub:
+            usage = rig.measure(rig.command(client, work), hub, stdin)
+            checks.envelopes(rig.read_back(hub), data)
+        return usage
+
+    report.throughput(_label(work, data) + note, data.count, report.in_turns(rig, clients(rig, tls), run))
+
+
+def consume(rig: Rig) -> None:
+    """Check each body's JSON and write envelope lines"""
+    for size in HEADLINE_SIZES:
+        receiving(rig, "consume", dataset(rig, size))
+
+
+def send(rig: Rig) -> None:
+    """Send lines of stdin, with two properties"""
+    for size in HEADLINE_SIZES:
+        sending(rig, dataset(rig, size))
+
+
+def template(rig: Rig) -> None:
+    """Send through a template of four slots"""
+    for size in HEADLINE_SIZES:
+        sending(rig, dataset(rig, size, "template"))
+
+
+def library(rig: Rig) -> None:
+    """Read bytes and metadata with the library, decoding nothing"""
+    for size in HEADLINE_SIZES:
+        receiving(rig, "read", dataset(rig, size))
+
+
+def slow_acks(rig: Rig) -> None:
+    """Send with 20 ms before each acknowledgement"""
+    sending(rig, dataset(rig, 200), ack_delay_ms=20)
+    sending(rig, dataset(rig, 200, "template", keys=16, share=0.4), ", 16 keys", ack_delay_ms=20)
+
+
+def partitions(rig: Rig) -> None:
+    """Consume the same backlog from more partitions"""
+    for count in (4, 16, 64, 256):
+        receiving(rig, "consume", dataset(rig, 200), f", {count} partitions", partitions=count)
+
+
+def backlog(rig: Rig) -> None:
+    """Consume ten times the events"""
+    for share in (0.5, 5):
+        receiving(rig, "consume", dataset(rig, 200, share=share))
+
+
+def sizes(rig: Rig) -> None:
+    """Bodies from 50 B to 500 KB"""
+    for size in (50, 4096, 65_536, 500_000):
+        receiving(rig, "consume", dataset(rig, size))
+        sending(rig, dataset(rig, size))
+
+
+def shapes(rig: Rig) -> None:
+    """Flat, nested, non-ASCII and pretty-printed JSON"""
+    for shape in ("flat", "nested", "non-ASCII", "pretty-printed"):
+        receiving(rig, "consume", dataset(rig, 1024, shape, share=0.5))
+
+
+def keys(rig: Rig) -> None:
+    """Send with one partition key and with 10,000"""
+    sending(rig, dataset(rig, 200, "template", keys=1), ", 1 key")
+    sending(rig, dataset(rig, 200, "template", keys=10_000), ", 10,000 keys")
+
+
+def tls(rig: Rig) -> None:
+    """Consume and send over TLS"""
+    for size in HEADLINE_SIZES:
+        receiving(rig, "consume", dataset(rig, size), tls=True)
+        sending(rig, dataset(rig, size), tls=True)
