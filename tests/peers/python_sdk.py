@@ -18,6 +18,9 @@ PRINTING = threading.Lock()
 
 
 def from_json(value):
+    # The SDK writes a plain integer in 32 bits, or fails.
+    if isinstance(value, int) and abs(value) >= 1 << 31:
+        return TYPED["long"](value)
     if not isinstance(value, dict):
         return value
     [(kind, content)] = value.items()

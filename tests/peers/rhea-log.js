@@ -94,6 +94,8 @@ export class Partition extends EventEmitter {
       partition: this.id,
       begin_sequence_number: types.wrap_long(last ? 0 : -1),
       last_enqueued_sequence_number: types.wrap_long(last?.sequence ?? -1),
+      begin_sequence_number_epoch: types.wrap_int(-1),
+      last_enqueued_sequence_number_epoch: types.wrap_int(-1),
       last_enqueued_offset: String(last?.offset ?? -1),
       last_enqueued_time_utc: new Date(last?.time ?? -62135596800000),
       is_partition_empty: !last,
