@@ -117,11 +117,22 @@ pub fn check_header(header: &[u8]) -> Result<(), Malformed> {
             _ => return Err(Malformed("a section does not belong before the body")),
         };
         for member in members {
-            if matches!(member?, Value::List(_) | Value::Map(_) | Value::Array(_)) {
-                return Err(Malformed("a property is a list, map or array"));
+            match member? {
+                // .NET writes URIs and durations as described simple values.
+                Value::Described(mut parts) => (0..2).try_for_each(|_| check_simple(parts.read()?))?,
+                value => check_simple(value)?,
             }
         }
         previous = section.code;
     }
     Ok(())
+}
+
+fn check_simple(value: Value<'_>) -> Result<(), Malformed> {
+    match value {
+        Value::List(_) | Value::Map(_) | Value::Array(_) | Value::Described(_) => {
+            Err(Malformed("a property is a list, map or array"))
+        }
+        _ => Ok(()),
+    }
 }

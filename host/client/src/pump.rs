@@ -1,0 +1,268 @@
+//! Moves bytes between the socket, fe2o3-amqp and the receive layer.
+//!
+//! It always reads the socket, whoever is slow. Since only it sees all traffic, it also keeps
+//! both sides' idle timers.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use hubcap_wire::frame::{self, Frame, Unit};
+use hubcap_wire::{Reader, code};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, Join};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::Error;
+use crate::receive::{Router, Sessions};
+use crate::socket::Stream;
+
+const READ_BYTES: usize = 256 << 10;
+/// Larger than what is announced: a server that ignores the announcement does no harm up to here.
+const LARGEST_FRAME: usize = 2 << 20;
+const HEARTBEAT: [u8; 8] = [0, 0, 0, 8, 2, frame::AMQP, 0, 0];
+
+/// Whether a connection is alive, and if not, why.
+#[derive(Debug, Default)]
+pub(crate) struct Lifeline {
+    cause: OnceLock<Error>,
+    ended: CancellationToken,
+}
+
+impl Lifeline {
+    /// Ends the connection, and returns the first cause that was given.
+    pub fn cut(&self, cause: Error) -> Error {
+        let first = self.cause.get_or_init(|| cause).clone();
+        self.ended.cancel();
+        first
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.cause.get().is_some()
+    }
+
+    pub async fn ended(&self) -> Error {
+        self.ended.cancelled().await;
+        self.cut(Error::interrupted("the connection was closed"))
+    }
+}
+
+/// Whole frames that wait for the socket. All that gather during one write go out in the next.
+#[derive(Debug, Default)]
+pub(crate) struct Outbox {
+    bytes: Mutex<Vec<u8>>,
+    filled: Notify,
+    opened: AtomicBool,
+}
+
+impl Outbox {
+    pub fn push(&self, frames: &[u8]) {
+        if !frames.is_empty() {
+            self.bytes.lock().extend_from_slice(frames);
+            self.filled.notify_one();
+        }
+    }
+}
+
+/// The library's way into the outbox. It holds back a part of a frame, so that ours never split one.
+#[derive(Debug)]
+pub(crate) struct LibraryWriter {
+    outbox: Arc<Outbox>,
+    partial: Vec<u8>,
+}
+
+impl AsyncWrite for LibraryWriter {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let this = self.get_mut();
+        if this.partial.is_empty() && whole_frames(bytes).len() == bytes.len() {
+            this.outbox.push(bytes);
+        } else {
+            this.partial.extend_from_slice(bytes);
+            let whole = whole_frames(&this.partial);
+            this.outbox.push(whole);
+            this.partial.drain(..whole.len());
+        }
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn whole_frames(bytes: &[u8]) -> &[u8] {
+    let mut rest = bytes;
+    while let Ok(Some((_, length))) = frame::split(rest, usize::MAX) {
+        rest = rest.get(length..).unwrap_or_default();
+    }
+    bytes.get(..bytes.len() - rest.len()).unwrap_or_default()
+}
+
+/// Starts pumping until `lifeline` is cut. Returns the library's stream and the receive layer.
+pub(crate) fn start(
+    socket: Box<dyn Stream>,
+    idle_timeout: Duration,
+    lifeline: Arc<Lifeline>,
+) -> (Join<DuplexStream, LibraryWriter>, Arc<Sessions>) {
+    let outbox = Arc::<Outbox>::default();
+    let sessions = Arc::new(Sessions::new(outbox.clone()));
+    let (library_reads, library) = tokio::io::duplex(READ_BYTES);
+    let stream = tokio::io::join(library_reads, LibraryWriter { outbox: outbox.clone(), partial: Vec::new() });
+    let inbound = Inbound {
+        router: Router::new(sessions.clone()),
+        sessions: sessions.clone(),
+        outbox: outbox.clone(),
+        library,
+        for_library: Vec::new(),
+        idle_timeout,
+        beat: idle_timeout / 4,
+        closing: None,
+    };
+    let pumped = sessions.clone();
+    tokio::spawn(async move {
+        let (reads, writes) = tokio::io::split(socket);
+        let cause = tokio::select! {
+            biased;
+            Err(error) = write_out(writes, &outbox) => lost(error),
+            Err(error) = inbound.run(reads) => error,
+            cause = lifeline.ended() => cause,
+        };
+        pumped.fail_all(&lifeline.cut(cause));
+    });
+    (stream, sessions)
+}
+
+fn lost(error: io::Error) -> Error {
+    Error::interrupted(format!("the connection to the hub was lost: {error}"))
+}
+
+async fn write_out(mut socket: impl AsyncWrite + Unpin, outbox: &Outbox) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    loop {
+        outbox.filled.notified().await;
+        std::mem::swap(&mut bytes, &mut *outbox.bytes.lock());
+        socket.write_all(&bytes).await?;
+        socket.flush().await?;
+        bytes.clear();
+    }
+}
+
+struct Inbound {
+    router: Router,
+    sessions: Arc<Sessions>,
+    outbox: Arc<Outbox>,
+    library: DuplexStream,
+    for_library: Vec<u8>,
+    idle_timeout: Duration,
+    beat: Duration,
+    closing: Option<Error>,
+}
+
+impl Inbound {
+    async fn run(mut self, mut socket: impl AsyncRead + Unpin) -> Result<(), Error> {
+        let mut buffer = Vec::with_capacity(READ_BYTES);
+        let (mut heard, mut silent_since) = (false, Instant::now());
+        let mut timer = std::pin::pin!(tokio::time::sleep(self.beat));
+        loop {
+            tokio::select! {
+                // The socket comes first, so that a suspended process does not wake to call it dead.
+                biased;
+                count = socket.read_buf(&mut buffer) => {
+                    if count.map_err(lost)? == 0 {
+                        return Err(Error::interrupted("the hub closed the connection"));
+                    }
+                    heard = true;
+                    let beat = self.beat;
+                    let used = self.sort(&buffer)?;
+                    buffer.drain(..used);
+                    buffer.reserve(READ_BYTES / 2);
+                    if self.beat != beat {
+                        timer.as_mut().reset(Instant::now() + self.beat);
+                    }
+                }
+                () = &mut timer => {}
+            }
+            let now = Instant::now();
+            if now >= timer.deadline() {
+                if std::mem::take(&mut heard) {
+                    silent_since = now;
+                } else if now - silent_since >= self.idle_timeout {
+                    return Err(Error::interrupted(format!("the hub was silent for {:?}", self.idle_timeout)));
+                }
+                self.send_heartbeats();
+                timer.as_mut().reset(now + self.beat);
+            }
+            self.library.write_all(&self.for_library).await.map_err(lost)?;
+            self.for_library.clear();
+            if let Some(cause) = self.closing.take() {
+                return Err(cause);
+            }
+        }
+    }
+
+    /// The library beats only as often as the hub's whole timeout, and cannot hear receiver traffic.
+    fn send_heartbeats(&mut self) {
+        if self.outbox.opened.load(Ordering::Relaxed) {
+            self.outbox.push(&HEARTBEAT);
+            self.for_library.extend_from_slice(&HEARTBEAT);
+        }
+    }
+
+    /// Hands each whole frame to its owner, and says how many bytes that was.
+    fn sort(&mut self, bytes: &[u8]) -> Result<usize, Error> {
+        let mut rest = bytes;
+        while let Some((unit, length)) = frame::split(rest, LARGEST_FRAME)? {
+            let Some((whole, after)) = rest.split_at_checked(length) else { break };
+            rest = after;
+            let taken = match unit {
+                Unit::Frame(frame) if frame.kind == frame::AMQP => self.take(frame)?,
+                _ => false,
+            };
+            if !taken {
+                self.for_library.extend_from_slice(whole);
+            }
+        }
+        self.router.wake_readers();
+        Ok(bytes.len() - rest.len())
+    }
+
+    #[inline]
+    fn take(&mut self, frame: Frame<'_>) -> Result<bool, Error> {
+        if frame.body.is_empty() {
+            return Ok(true);
+        }
+        let mut body = Reader::new(frame.body);
+        match body.descriptor()? {
+            code::OPEN => self.on_open(body).map(|()| false),
+            code::CLOSE => {
+                self.closing = Some(Error::read(body.list()?.field()?, "the hub closed the connection")?);
+                Ok(false)
+            }
+            performative => self.router.route(frame.channel, performative, body),
+        }
+    }
+
+    fn on_open(&mut self, mut body: Reader<'_>) -> Result<(), Error> {
+        const SMALLEST_LEGAL_FRAME: u32 = 512;
+        let mut fields = body.list()?;
+        let (_container, _hostname) = (fields.field()?, fields.field()?);
+        if fields.uint_field()?.is_some_and(|size| size < SMALLEST_LEGAL_FRAME) {
+            return Err(Error::interrupted("the hub asks for frames smaller than AMQP allows"));
+        }
+        self.sessions.limit_channels(fields.uint_field()?.unwrap_or(u32::MAX));
+        if let Some(millis) = fields.uint_field()?.filter(|millis| *millis > 0) {
+            self.beat = self.beat.min(Duration::from_millis(u64::from(millis) / 2 + 1));
+        }
+        self.outbox.opened.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Writes the `begin` and `attach` of a receiver.
+
+use hubcap_wire::{code, frame, write};
+
+use super::{Position, ReceiveOptions};
+
+const SELECTOR_FILTER: &str = "apache.org:selector-filter:string";
+const SELECTOR_DESCRIPTOR: u64 = 0x0000_468c_0000_0004;
+/// Nothing can arrive before the first `flow` gives credit, and that sets the real window.
+const OPENING_WINDOW: u32 = 256;
+
+pub(super) const HANDLE: u32 = 0;
+pub(super) const OUTGOING_WINDOW: u32 = 1;
+
+pub(super) fn write(out: &mut Vec<u8>, channel: u16, address: &str, from: &Position, options: &ReceiveOptions) {
+    performative(out, channel, code::BEGIN, |out| {
+        write::null(out); // remote-channel
+        write::uint(out, 0); // next-outgoing-id
+        write::uint(out, OPENING_WINDOW);
+        write::uint(out, OUTGOING_WINDOW);
+        4
+    });
+    let name = uuid::Uuid::new_v4().to_string();
+    performative(out, channel, code::ATTACH, |out| {
+        write::string(out, &name);
+        write::uint(out, HANDLE);
+        write::boolean(out, true); // role: receiver
+        nulls(out, 2); // settle modes: the hub's choice
+        source(out, address, from);
+        write::descriptor(out, code::TARGET);
+        write::list(out, |out| {
+            write::string(out, &name);
+            1
+        });
+        nulls(out, 5); // unsettled, incomplete-unsettled, initial-delivery-count, max-message-size, offered
+        write::symbol_array(out, ["com.microsoft:georeplication"]);
+        link_properties(out, options);
+        14
+    });
+}
+
+/// Appends a frame of one performative; `fields` says how many it wrote.
+pub(super) fn performative(out: &mut Vec<u8>, channel: u16, code: u64, fields: impl FnOnce(&mut Vec<u8>) -> u32) {
+    frame::write(out, frame::AMQP, channel, |out| {
+        write::descriptor(out, code);
+        write::list(out, fields);
+    });
+}
+
+fn source(out: &mut Vec<u8>, address: &str, from: &Position) {
+    write::descriptor(out, code::SOURCE);
+    write::list(out, |out| {
+        write::string(out, address);
+        nulls(out, 6); // durable to distribution-mode
+        write::map(out, |out| {
+            write::symbol(out, SELECTOR_FILTER);
+            write::descriptor(out, SELECTOR_DESCRIPTOR);
+            write::string(out, selector(from));
+            1
+        });
+        8
+    });
+}
+
+fn link_properties(out: &mut Vec<u8>, options: &ReceiveOptions) {
+    write::map(out, |out| {
+        write::symbol(out, "com.microsoft:receiver-name");
+        write::string(out, &options.name);
+        let Some(epoch) = options.epoch else { return 1 };
+        write::symbol(out, "com.microsoft:epoch");
+        write::long(out, epoch);
+        2
+    });
+}
+
+fn selector(from: &Position) -> String {
+    let (annotation, after) = match from {
+        Position::Earliest => ("offset", "-1".into()),
+        Position::Latest => ("offset", "@latest".into()),
+        Position::Time(millis) => ("enqueued-time", millis.saturating_sub(1).to_string()),
+        Position::AfterOffset(offset) => ("offset", offset.replace('\'', "''")),
+        Position::AfterSequence(number) => ("sequence-number", number.to_string()),
+    };
+    format!("amqp.annotation.x-opt-{annotation} > '{after}'")
+}
+
+fn nulls(out: &mut Vec<u8>, count: usize) {
+    (0..count).for_each(|_| write::null(out));
+}

@@ -1,0 +1,361 @@
+//! The protocol of one receiver and its session. It does no I/O: frames come in as arguments and
+//! go out through a buffer.
+
+use std::collections::VecDeque;
+
+use hubcap_wire::frame::{self, Flow, Transfer};
+use hubcap_wire::table::MAX_EVENT_BYTES;
+use hubcap_wire::{Malformed, Reader, Value, code, write};
+
+use super::ReceiveOptions;
+use super::batch::Chunk;
+use super::budget::Lease;
+use super::handshake::{HANDLE, OUTGOING_WINDOW, performative};
+use crate::{Error, ErrorKind, FRAME_BYTES};
+
+/// A batch ends here, so that it stays in the processor's cache on its way through the guest.
+const BATCH_BYTES: usize = 384 << 10;
+/// How much to have waiting or on its way. More would not make reading faster.
+const READ_AHEAD_BYTES: usize = 2 << 20;
+/// An event past the limit is kept whole up to here, for its dead letter.
+const KEPT_BYTES: usize = 2 * MAX_EVENT_BYTES;
+const FRAMES_TO_FINISH: u32 = 16;
+const FIRST_GUESS_BYTES: usize = 64 << 10;
+
+pub(super) struct Link {
+    channel: u16,
+    max_batch_size: usize,
+    prefetch: u32,
+
+    is_attached: bool,
+    is_closing: bool,
+    has_ended: bool,
+    failure: Option<Error>,
+
+    next_incoming_id: u32,
+    window: u32,
+    delivery_count: u32,
+    credit: u32,
+    /// The first and last of consecutive deliveries that the hub wants settled.
+    unsettled: Option<(u32, u32)>,
+
+    /// The delivery whose first frame has come and whose last has not.
+    begun: Option<Transfer>,
+    partial: Vec<u8>,
+    filling: Chunk,
+    full: VecDeque<Chunk>,
+    full_weight: usize,
+    full_events: usize,
+
+    lease: Lease,
+    given_out: usize,
+    usual_event_bytes: usize,
+    /// Whether the hub keeps up with all that is asked of it.
+    has_backlog: bool,
+    last_grant: u32,
+}
+
+impl Link {
+    pub fn new(channel: u16, options: &ReceiveOptions, lease: Lease) -> Self {
+        Self {
+            channel,
+            max_batch_size: options.max_batch_size.max(1),
+            prefetch: options.prefetch.max(1),
+            is_attached: false,
+            is_closing: false,
+            has_ended: false,
+            failure: None,
+            next_incoming_id: 0,
+            window: 0,
+            delivery_count: 0,
+            credit: 0,
+            unsettled: None,
+            begun: None,
+            partial: Vec::new(),
+            filling: Chunk::default(),
+            full: VecDeque::new(),
+            full_weight: 0,
+            full_events: 0,
+            lease,
+            given_out: 0,
+            usual_event_bytes: FIRST_GUESS_BYTES,
+            has_backlog: false,
+            last_grant: 0,
+        }
+    }
+
+    #[inline]
+    pub fn on_frame(&mut self, performative: u64, mut body: Reader<'_>, out: &mut Vec<u8>) -> Result<(), Malformed> {
+        match performative {
+            code::TRANSFER => {
+                let transfer = Transfer::read(&mut body)?;
+                self.on_transfer(transfer, body.rest(), out);
+                Ok(())
+            }
+            _ => self.on_control(performative, body, out),
+        }
+    }
+
+    #[cold]
+    fn on_control(&mut self, performative: u64, mut body: Reader<'_>, out: &mut Vec<u8>) -> Result<(), Malformed> {
+        if performative == code::FLOW {
+            self.on_flow(Flow::read(&mut body)?, out);
+            return Ok(());
+        }
+        let mut fields = body.list()?;
+        let mut nth = |skipped: usize| fields.nth(skipped).unwrap_or(Ok(Value::Null));
+        let counter = |value: Value<'_>| value.integer().unwrap_or(0) as u32;
+        match performative {
+            code::BEGIN => self.next_incoming_id = counter(nth(1)?),
+            code::ATTACH => {
+                // A null source is a refusal, whose reason follows in a detach.
+                self.is_attached = !matches!(nth(5)?, Value::Null);
+                self.delivery_count = counter(nth(3)?);
+            }
+            code::DETACH => self.stop(Error::read(nth(2)?, "the hub detached the link")?, out),
+            code::END => {
+                self.stop(Error::read(nth(0)?, "the hub ended the session")?, out);
+                self.has_ended = true;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn on_transfer(&mut self, transfer: Transfer, payload: &[u8], out: &mut Vec<u8>) {
+        self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
+        self.window = self.window.saturating_sub(1);
+        if self.is_closing {
+            return;
+        }
+        let mut first = self.begun.take().unwrap_or_else(|| {
+            self.delivery_count = self.delivery_count.wrapping_add(1);
+            self.credit = self.credit.saturating_sub(1);
+            transfer
+        });
+        first.settled |= transfer.settled;
+        if transfer.aborted {
+            self.partial = Vec::new();
+            return;
+        }
+        if transfer.more || !self.partial.is_empty() {
+            let room = KEPT_BYTES.saturating_sub(self.partial.len());
+            self.partial.extend_from_slice(payload.get(..room).unwrap_or(payload));
+        }
+        if transfer.more {
+            self.begun = Some(first);
+            return;
+        }
+        if self.partial.is_empty() {
+            self.filling.push(payload);
+        } else {
+            self.filling.push(&std::mem::take(&mut self.partial));
+        }
+        if let (false, Some(id)) = (first.settled, first.delivery_id) {
+            self.note_unsettled(id, out);
+        }
+        if self.filling.rows.len() >= self.max_batch_size || self.filling.data.len() >= BATCH_BYTES {
+            let chunk = self.cut_chunk();
+            self.full_weight += chunk.weight();
+            self.full_events += chunk.rows.len();
+            self.full.push_back(chunk);
+        }
+    }
+
+    fn on_flow(&mut self, flow: Flow, out: &mut Vec<u8>) {
+        if let (Some(_), Some(count)) = (flow.handle, flow.delivery_count) {
+            // A draining sender uses up credit by moving the count ahead.
+            let used = count.wrapping_sub(self.delivery_count);
+            if used <= self.credit {
+                self.credit -= used;
+                self.delivery_count = count;
+            }
+        }
+        if flow.echo && !self.is_closing {
+            self.write_flow(out);
+        }
+    }
+
+    /// Only checkpoints record progress, so a delivery is settled as soon as it is whole.
+    fn note_unsettled(&mut self, id: u32, out: &mut Vec<u8>) {
+        match &mut self.unsettled {
+            Some((_, last)) if last.checked_add(1) == Some(id) => *last = id,
+            _ => {
+                self.settle(out);
+                self.unsettled = Some((id, id));
+            }
+        }
+    }
+
+    fn settle(&mut self, out: &mut Vec<u8>) {
+        let Some((first, last)) = self.unsettled.take() else { return };
+        performative(out, self.channel, code::DISPOSITION, |out| {
+            write::boolean(out, true); // role: receiver
+            write::uint(out, first);
+            write::uint(out, last);
+            write::boolean(out, true); // settled
+            write::descriptor(out, code::ACCEPTED);
+            write::list(out, |_| 0);
+            5
+        });
+    }
+
+    pub fn after_read(&mut self, out: &mut Vec<u8>) {
+        self.settle(out);
+        self.ask_for_more(out);
+    }
+
+    /// Tops up the credit, which counts events, and the window, which counts frames and so bounds bytes.
+    fn ask_for_more(&mut self, out: &mut Vec<u8>) {
+        let waiting = self.full_weight + self.filling.weight();
+        let held = self.given_out + waiting + self.partial.len();
+        if !self.is_attached || self.is_closing {
+            self.lease.resize(held, held, false);
+            return;
+        }
+        let by_bytes = READ_AHEAD_BYTES.saturating_sub(waiting).div_ceil(self.usual_event_bytes);
+        let credit = (self.prefetch as usize).saturating_sub(self.buffered()).min(by_bytes);
+        let frames = credit.max(READ_AHEAD_BYTES / FRAME_BYTES);
+        let committed = held + self.window as usize * FRAME_BYTES;
+        let allowed = self.lease.resize(committed, held + frames * FRAME_BYTES, self.has_backlog);
+        let mut window = ((allowed - held) / FRAME_BYTES) as u32;
+        if self.given_out + waiting == 0 {
+            window = window.max(if self.begun.is_some() { FRAMES_TO_FINISH } else { 1 });
+        }
+        let credit = credit as u32;
+        let worth_a_frame = |now: u32, then: u32| then > now && now <= then / 2;
+        if worth_a_frame(self.window, window) || (window > 0 && worth_a_frame(self.credit, credit)) {
+            (self.window, self.credit) = (window, credit.max(self.credit));
+            self.last_grant = window.min(self.credit);
+            self.write_flow(out);
+        } else {
+            self.lease.resize(committed, committed, false);
+        }
+    }
+
+    fn write_flow(&self, out: &mut Vec<u8>) {
+        let of_link = |number: u32| self.is_attached.then_some(number);
+        let flow = Flow {
+            next_incoming_id: Some(self.next_incoming_id),
+            incoming_window: self.window,
+            next_outgoing_id: 0,
+            outgoing_window: OUTGOING_WINDOW,
+            handle: of_link(HANDLE),
+            delivery_count: of_link(self.delivery_count),
+            link_credit: of_link(self.credit),
+            drain: false,
+            echo: false,
+        };
+        frame::write(out, frame::AMQP, self.channel, |out| flow.write(out));
+    }
+
+    /// Narrows the window of a quiet partition to its even share.
+    pub fn give_back(&mut self, out: &mut Vec<u8>) {
+        self.has_backlog = false;
+        self.window = 0;
+        self.ask_for_more(out);
+        if self.window == 0 && !self.is_closing {
+            self.write_flow(out);
+        }
+    }
+
+    fn cut_chunk(&mut self) -> Chunk {
+        let (bytes, events) = (self.filling.data.len(), self.filling.rows.len());
+        self.usual_event_bytes = (self.filling.weight() / events.max(1)).max(1);
+        self.has_backlog = events >= self.last_grant as usize / 4 || bytes >= BATCH_BYTES;
+        // The next is likely as large as this one.
+        let next = Chunk {
+            data: Vec::with_capacity(bytes.min(BATCH_BYTES) + FRAME_BYTES.min(bytes)),
+            rows: Vec::with_capacity(events),
+        };
+        std::mem::replace(&mut self.filling, next)
+    }
+
+    /// Call only when `has_news`.
+    pub fn take(&mut self, out: &mut Vec<u8>) -> Result<Chunk, Error> {
+        let chunk = match (self.full.pop_front(), &self.failure) {
+            (Some(chunk), _) => {
+                self.full_weight -= chunk.weight();
+                self.full_events -= chunk.rows.len();
+                chunk
+            }
+            (None, Some(failure)) if self.filling.rows.is_empty() => return Err(failure.clone()),
+            (None, _) => self.cut_chunk(),
+        };
+        self.given_out += chunk.weight();
+        self.ask_for_more(out);
+        Ok(chunk)
+    }
+
+    pub fn release(&mut self, weight: usize, out: &mut Vec<u8>) {
+        self.given_out -= weight;
+        self.ask_for_more(out);
+    }
+
+    /// Detaches, and discards what was not taken.
+    pub fn close(&mut self, out: &mut Vec<u8>) {
+        self.discard();
+        self.stop(Error::interrupted("the link was closed"), out);
+    }
+
+    pub fn disconnected(&mut self, cause: Error) {
+        self.stop(cause, &mut Vec::new());
+        self.has_ended = true;
+    }
+
+    fn stop(&mut self, cause: Error, out: &mut Vec<u8>) {
+        if self.is_closing {
+            return;
+        }
+        if cause.kind == ErrorKind::Stolen {
+            // The new owner reads these events too.
+            self.discard();
+        }
+        self.settle(out);
+        (self.is_closing, self.failure, self.partial) = (true, Some(cause), Vec::new());
+        performative(out, self.channel, code::DETACH, |out| {
+            write::uint(out, HANDLE);
+            write::boolean(out, true); // closed
+            2
+        });
+        performative(out, self.channel, code::END, |out| {
+            write::null(out);
+            1
+        });
+    }
+
+    fn discard(&mut self) {
+        (self.full, self.filling) = Default::default();
+        (self.full_weight, self.full_events) = (0, 0);
+    }
+
+    pub fn attached(&self) -> Option<Result<(), Error>> {
+        if self.is_attached { Some(Ok(())) } else { self.failure.clone().map(Err) }
+    }
+
+    pub fn buffered(&self) -> usize {
+        self.full_events + self.filling.rows.len()
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.buffered() > 0 || self.failure.is_some()
+    }
+
+    /// Also true when nothing more can arrive until a batch is taken.
+    pub fn has_full_batch(&self) -> bool {
+        !self.full.is_empty() || self.failure.is_some() || self.window == 0 || self.credit == 0
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    pub fn is_borrowing(&self) -> bool {
+        self.lease.is_borrowing()
+    }
+
+    pub fn is_held_back(&self) -> bool {
+        self.window == 0 && self.given_out > 0
+    }
+}

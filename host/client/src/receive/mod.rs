@@ -1,0 +1,137 @@
+//! Reads a partition. Each receiver has a session of its own, which fe2o3-amqp never sees.
+
+mod batch;
+mod budget;
+mod handshake;
+mod link;
+mod sessions;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use batch::{Event, EventBatch};
+pub use budget::Budget;
+pub(crate) use sessions::{Router, Sessions};
+
+use self::link::Link;
+use self::sessions::Session;
+use crate::connection::Connection;
+use crate::{Client, Error, ErrorKind};
+
+/// How long a partition may be quiet before its borrowed memory goes back to the others.
+const QUIET: Duration = Duration::from_millis(500);
+
+/// Where reading starts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// At the oldest event kept.
+    Earliest,
+    /// At the first event stored after the link opens. This moves with every attach.
+    Latest,
+    /// At the first event stored at or after this time, in Unix milliseconds.
+    Time(i64),
+    /// After the event with this opaque offset.
+    AfterOffset(String),
+    /// After the event with this sequence number.
+    AfterSequence(i64),
+}
+
+/// How to read a partition.
+#[derive(Clone, Debug)]
+pub struct ReceiveOptions {
+    /// The consumer group.
+    pub group: String,
+    /// With an epoch, the reader evicts those with none or with one that is no higher.
+    pub epoch: Option<i64>,
+    /// The name by which the service's errors tell other readers of this one.
+    pub name: String,
+    /// The most events in a batch.
+    pub max_batch_size: usize,
+    /// How long a partial batch waits for more.
+    pub max_wait: Duration,
+    /// The most events to ask for ahead.
+    pub prefetch: u32,
+    /// The memory that this reader shares with others.
+    pub budget: Budget,
+}
+
+/// One open link to a partition. Dropping it detaches the link.
+pub struct Receiver {
+    session: Arc<Session>,
+    connection: Arc<Connection>,
+    audience: String,
+    max_wait: Duration,
+}
+
+impl Client {
+    /// Makes one attempt to open a link to `partition`.
+    pub async fn receiver(&self, partition: &str, from: &Position, options: &ReceiveOptions) -> Result<Receiver, Error> {
+        let address = format!("{}/ConsumerGroups/{}/Partitions/{partition}", self.options().hub, options.group);
+        let audience = self.options().audience(&address);
+        let lease = options.budget.lease();
+        let connection = self.connection().await?;
+        let attach = async {
+            connection.tokens.ensure(&audience).await?;
+            let session = connection.receivers.begin(|channel, out| {
+                handshake::write(out, channel, &address, from, options);
+                Link::new(channel, options, lease)
+            })?;
+            let (connection, audience) = (connection.clone(), audience.clone());
+            let receiver = Receiver { session, connection, audience, max_wait: options.max_wait };
+            receiver.session.wait(|link| link.attached()).await.map(|()| receiver)
+        };
+        connection.authorized(&audience, attach).await.map_err(|error| match error.kind {
+            ErrorKind::NotFound => {
+                error.context(format!("consumer group '{}' of hub '{}' was not found", options.group, self.options().hub))
+            }
+            _ => self.name_the_entity(error, Some(partition)),
+        })
+    }
+}
+
+impl Receiver {
+    /// The next events, in order. Events that arrived before a link was lost come before the
+    /// error, unless another reader took the partition. Cancelling this loses nothing.
+    pub async fn next_batch(&mut self) -> Result<EventBatch, Error> {
+        let session = &self.session;
+        let has_news = |link: &mut Link| link.has_news().then_some(());
+        let borrows = session.with(|link, _| link.is_borrowing() && !link.has_news());
+        if borrows && tokio::time::timeout(QUIET, session.wait(has_news)).await.is_err() {
+            session.with(|link, out| link.give_back(out));
+        }
+        if !self.max_wait.is_zero() {
+            session.wait(has_news).await;
+            let is_full = |link: &mut Link| link.has_full_batch().then_some(());
+            let _ = tokio::time::timeout(self.max_wait, session.wait(is_full)).await;
+        }
+        session.wait(has_news).await;
+        let chunk = session.with(|link, out| link.take(out));
+        let chunk = chunk.inspect_err(|error| self.connection.doubt_token(&self.audience, error))?;
+        Ok(EventBatch::charged_to(chunk, session.clone()))
+    }
+
+    /// How many events have arrived and wait to be taken.
+    pub fn buffered(&self) -> usize {
+        self.session.with(|link, _| link.buffered())
+    }
+
+    /// Whether the link asks for nothing because the batches that it gave out fill its share of memory.
+    pub fn is_held_back(&self) -> bool {
+        self.session.with(|link, _| link.is_held_back())
+    }
+
+    /// Detaches, and waits until the hub has let go of the reader.
+    pub async fn close(self) {
+        self.session.with(|link, out| link.close(out));
+        let ended = async { Ok(self.session.wait(|link| link.has_ended().then_some(())).await) };
+        let _ = self.connection.bounded(ended).await;
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.session.with(|link, out| link.close(out));
+    }
+}

@@ -1,0 +1,197 @@
+//! Keeps many requests in flight across keys and partitions, and never two within one.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::pack::{Request, Route, pack};
+use super::report::{Run, Submission};
+use super::transmit::{Transmitted, Transmitter, is_rejection};
+use super::{Fate, OutgoingBatch, Patience, Receipt};
+use crate::{Client, Error, ErrorKind};
+
+const REQUESTS_IN_FLIGHT: usize = 256;
+const BYTES_IN_FLIGHT: usize = 8 << 20;
+/// Events with no key gain more from several requests in flight than from full ones, and the hub
+/// spreads requests, not events, over its partitions.
+const UNORDERED_REQUEST_BYTES: usize = 256 << 10;
+
+/// One ordered stream of sends.
+///
+/// Once a request has failed for a reason that is not in its own events, nothing later is sent,
+/// so the caller can send the remainder again without breaking the order of a key.
+/// Dropping the producer abandons what has not gone out.
+pub struct Producer {
+    submissions: mpsc::UnboundedSender<Run>,
+    _abandon: DropGuard,
+}
+
+impl Client {
+    /// Starts a stream of sends. Producers share the client's links.
+    pub fn producer(&self, patience: Patience) -> Producer {
+        let (submissions, submitted) = mpsc::unbounded_channel();
+        let abandoned = CancellationToken::new();
+        let transmitter = Transmitter { client: self.clone(), patience, abandoned: abandoned.clone() };
+        let scheduler = Scheduler {
+            transmitter: Arc::new(transmitter),
+            lanes: HashMap::new(),
+            ready: VecDeque::new(),
+            in_flight: FuturesUnordered::new(),
+            bytes_in_flight: 0,
+            limit: None,
+            target: usize::MAX,
+            failure: None,
+        };
+        tokio::spawn(scheduler.run(submitted));
+        Producer { submissions, _abandon: abandoned.drop_guard() }
+    }
+}
+
+impl Producer {
+    /// Queues `batch` behind those submitted before. The caller bounds the queue by awaiting receipts.
+    pub fn submit(&self, batch: OutgoingBatch) -> Receipt {
+        let (run, receipt) = Submission::open(batch);
+        let _ = self.submissions.send(run);
+        receipt
+    }
+}
+
+/// A lane exists while its route is either in `ready` or, if ordered, in flight.
+struct Scheduler {
+    transmitter: Arc<Transmitter>,
+    lanes: HashMap<Route, VecDeque<Run>>,
+    ready: VecDeque<Route>,
+    in_flight: FuturesUnordered<BoxFuture<'static, (Request, Transmitted)>>,
+    bytes_in_flight: usize,
+    limit: Option<usize>,
+    /// Below `limit` once the hub has refused a request that its link said would fit.
+    target: usize,
+    failure: Option<Arc<Error>>,
+}
+
+impl Scheduler {
+    async fn run(mut self, mut submitted: mpsc::UnboundedReceiver<Run>) {
+        loop {
+            tokio::select! {
+                biased;
+                run = submitted.recv() => match run {
+                    Some(run) => self.enqueue(run),
+                    None => break,
+                },
+                Some((request, transmitted)) = self.in_flight.next() => self.finish(request, transmitted),
+            }
+            while let Ok(run) = submitted.try_recv() {
+                self.enqueue(run);
+            }
+            self.launch().await;
+        }
+        self.stop(Arc::new(Error::interrupted("sending was stopped")));
+        while let Some((request, transmitted)) = self.in_flight.next().await {
+            self.finish(request, transmitted);
+        }
+    }
+
+    fn enqueue(&mut self, mut rest: Run) {
+        if let Some(failure) = &self.failure {
+            return rest.fail(Fate::NotSent, failure);
+        }
+        let submission = rest.submission.clone();
+        let mut events = submission.batch.iter().peekable();
+        while let Some(first) = events.next() {
+            let mut count = 1;
+            while events.next_if(|event| event.key == first.key && event.partition == first.partition).is_some() {
+                count += 1;
+            }
+            let lane = self.lanes.entry(Route::of(&first)).or_insert_with_key(|route| {
+                self.ready.push_back(route.clone());
+                VecDeque::new()
+            });
+            lane.push_back(rest.take_front(count));
+        }
+    }
+
+    async fn launch(&mut self) {
+        while self.in_flight.len() < REQUESTS_IN_FLIGHT && self.bytes_in_flight < BYTES_IN_FLIGHT {
+            let Some(route) = self.ready.pop_front() else { return };
+            let limit = match self.limit {
+                Some(limit) => limit,
+                None => match self.transmitter.size_limit(route.partition_id()).await {
+                    Ok(limit) => *self.limit.insert(limit),
+                    Err(error) => {
+                        let runs = self.lanes.remove(&route).unwrap_or_default();
+                        self.fail(&route, runs, error, false);
+                        continue;
+                    }
+                },
+            };
+            let Some(queue) = self.lanes.get_mut(&route) else { continue };
+            let target = if route.is_ordered() { self.target } else { self.target.min(UNORDERED_REQUEST_BYTES) };
+            let request = pack(&route, queue, limit, target);
+            if request.is_none() || !route.is_ordered() {
+                self.requeue(route);
+            }
+            if let Some(request) = request {
+                self.bytes_in_flight += request.bytes;
+                let transmitter = self.transmitter.clone();
+                let transmit = async move {
+                    let transmitted = transmitter.transmit(&request).await;
+                    (request, transmitted)
+                };
+                self.in_flight.push(transmit.boxed());
+            }
+        }
+    }
+
+    fn finish(&mut self, request: Request, Transmitted { result, unanswered }: Transmitted) {
+        let Request { route, runs, bytes, .. } = request;
+        self.bytes_in_flight -= bytes;
+        let events: usize = runs.iter().map(|run| run.events.len()).sum();
+        match result {
+            Ok(()) => runs.into_iter().for_each(|run| run.succeed(unanswered)),
+            Err(error) if error.kind == ErrorKind::TooLarge && events > 1 && !unanswered && self.failure.is_none() => {
+                self.target = self.target.min(bytes / 2);
+                let lane = self.lanes.entry(route.clone()).or_insert_with_key(|route| {
+                    self.ready.push_back(route.clone());
+                    VecDeque::new()
+                });
+                runs.into_iter().rev().for_each(|run| lane.push_front(run));
+            }
+            Err(error) => self.fail(&route, runs, error, unanswered),
+        }
+        if route.is_ordered() {
+            self.requeue(route);
+        }
+    }
+
+    fn requeue(&mut self, route: Route) {
+        if self.lanes.get(&route).is_some_and(|queue| !queue.is_empty()) {
+            self.ready.push_back(route);
+        } else {
+            self.lanes.remove(&route);
+        }
+    }
+
+    fn fail(&mut self, route: &Route, runs: impl IntoIterator<Item = Run>, error: Error, unanswered: bool) {
+        let fate = match (unanswered, is_rejection(&error, route.partition_id())) {
+            (true, _) => Fate::Unknown,
+            (false, true) => Fate::Rejected,
+            (false, false) => Fate::NotSent,
+        };
+        let error = Arc::new(error);
+        runs.into_iter().for_each(|mut run| run.fail(fate, &error));
+        if fate != Fate::Rejected {
+            self.stop(error);
+        }
+    }
+
+    fn stop(&mut self, error: Arc<Error>) {
+        let failure = self.failure.get_or_insert(error);
+        self.ready.clear();
+        self.lanes.drain().flat_map(|(_, queue)| queue).for_each(|mut run| run.fail(Fate::NotSent, failure));
+    }
+}

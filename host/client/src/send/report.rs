@@ -1,0 +1,123 @@
+//! What became of the events that were submitted.
+
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::OutgoingBatch;
+use crate::Error;
+
+/// What became of one batch. Every event that no failure names was accepted by the hub.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SendReport {
+    /// How many events the hub accepted.
+    pub sent: usize,
+    /// How many of those were sent again after an attempt with no answer, and so may be there twice.
+    pub resent: usize,
+    /// The other events, in order.
+    pub failures: Vec<Failure>,
+}
+
+/// An event that the hub is not known to have accepted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// Its place in the batch.
+    pub index: usize,
+    /// The number that its maker gave it.
+    pub origin: u32,
+    /// Whether it is in the hub.
+    pub fate: Fate,
+    /// Why.
+    pub error: Arc<Error>,
+}
+
+/// What is known of an event that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It can never be sent as it is: it is too large, or names no partition of the hub.
+    Rejected,
+    /// It is not in the hub, through no fault of its own.
+    NotSent,
+    /// It went out and no answer came. Sending it again may repeat it.
+    Unknown,
+}
+
+/// Resolves once every event of a batch has a fate. Dropping it does not stop the sending.
+#[derive(Debug)]
+pub struct Receipt(oneshot::Receiver<SendReport>);
+
+impl Future for Receipt {
+    type Output = SendReport;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<SendReport> {
+        Pin::new(&mut self.0).poll(cx).map(Result::unwrap_or_default)
+    }
+}
+
+/// A batch on its way. The report goes out when the last run of it is dropped.
+pub(super) struct Submission {
+    pub batch: OutgoingBatch,
+    report: Mutex<SendReport>,
+    reply: Option<oneshot::Sender<SendReport>>,
+}
+
+impl Submission {
+    pub fn open(batch: OutgoingBatch) -> (Run, Receipt) {
+        let (reply, receipt) = oneshot::channel();
+        let events = 0..batch.len();
+        let submission = Arc::new(Self { batch, report: Mutex::default(), reply: Some(reply) });
+        (Run { submission, events }, Receipt(receipt))
+    }
+}
+
+impl Drop for Submission {
+    fn drop(&mut self) {
+        let mut report = std::mem::take(self.report.get_mut());
+        report.failures.sort_by_key(|failure| failure.index);
+        if let Some(reply) = self.reply.take() {
+            let _ = reply.send(report);
+        }
+    }
+}
+
+/// Consecutive events of a submission that have no fate yet. Dropping it cannot lose count of them.
+pub(super) struct Run {
+    pub submission: Arc<Submission>,
+    pub events: Range<usize>,
+}
+
+impl Run {
+    /// Splits off the first `count` events.
+    pub fn take_front(&mut self, count: usize) -> Self {
+        let events = self.events.start..(self.events.start + count).min(self.events.end);
+        self.events.start = events.end;
+        Self { submission: self.submission.clone(), events }
+    }
+
+    pub fn succeed(mut self, resent: bool) {
+        let count = std::mem::take(&mut self.events).len();
+        let mut report = self.submission.report.lock();
+        report.sent += count;
+        report.resent += if resent { count } else { 0 };
+    }
+
+    pub fn fail(&mut self, fate: Fate, error: &Arc<Error>) {
+        let batch = &self.submission.batch;
+        let failures = std::mem::take(&mut self.events).filter_map(|index| {
+            Some(Failure { index, origin: batch.get(index)?.origin, fate, error: error.clone() })
+        });
+        self.submission.report.lock().failures.extend(failures);
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if !self.events.is_empty() {
+            self.fail(Fate::Unknown, &Arc::new(Error::interrupted("sending was stopped")));
+        }
+    }
+}
