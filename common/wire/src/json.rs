@@ -133,7 +133,10 @@ fn nested(out: &mut Vec<u8>, value: Value<'_>, depth: usize) -> Result<(), Malfo
         Value::Double(number) if number.is_finite() => print(out, format_args!("{number:?}")),
         Value::Float(_) | Value::Double(_) => out.extend_from_slice(b"null"),
         Value::Char(point) => {
-            string(out, char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut [0; 4]));
+            string(
+                out,
+                char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut [0; 4]),
+            );
         }
         Value::Timestamp(millis) => timestamp(out, millis),
         Value::Uuid(bytes) => uuid(out, bytes),

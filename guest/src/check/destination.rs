@@ -1,0 +1,81 @@
+//! The rules of a destination.
+
+use hubcap_settings::{Catalog, DROP, Destination, Http, HttpBatch, Iceberg};
+
+use super::address::{WEB, check_url};
+use super::{Context, Place, identity, refuse_keys, require};
+
+pub fn check(place: &Place<'_>, context: &Context<'_>, destination: &Destination) {
+    let name = place.key();
+    if context.has("functions", name) {
+        place.report(
+            format!("`{name}` names both a destination and a function"),
+            "Rename one, since a pipeline can name either.",
+        );
+    }
+    if name == DROP {
+        place.report(
+            "a destination cannot be named `drop`",
+            "Rename it: otherwise = \"drop\" discards records.",
+        );
+    }
+    match destination {
+        Destination::File(file) if file.path.as_os_str().is_empty() => {
+            place.at("path").report("`path` is empty", "Name a file, such as out/readings.jsonl.");
+        }
+        Destination::File(_) | Destination::Stdout(_) => {}
+        Destination::SplunkHec(splunk) => {
+            check_url(place, "url", Some(&splunk.url), WEB, "https://splunk.example.com:8088")
+        }
+        Destination::Http(http) => check_http(place, http),
+        Destination::EventHub(copy) => context.check_connection_key(place, Some(&copy.connection)),
+        Destination::Iceberg(iceberg) => check_iceberg(place, iceberg),
+    }
+}
+
+fn check_http(place: &Place<'_>, http: &Http) {
+    if http.body.is_some() {
+        let shared = http.batch.is_some_and(|batch| batch != HttpBatch::Single);
+        let keys = [("format", http.format.is_some()), ("batch", shared)];
+        refuse_keys(place, &keys, "with `body`, which makes one request of each record", "remove `body`");
+    }
+    let in_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    for name in http.headers.keys().filter(|name| name.is_empty() || !name.bytes().all(in_token)) {
+        place
+            .at("headers")
+            .at(name)
+            .report("this is not a header's name", "Use letters, digits and hyphens.");
+    }
+}
+
+fn check_iceberg(place: &Place<'_>, iceberg: &Iceberg) {
+    identity::check(place, &iceberg.identity);
+    match iceberg.catalog {
+        Catalog::Rest if iceberg.uri.is_none() => {
+            require(place, "uri", "catalog = \"rest\"", "the catalog's address")
+        }
+        Catalog::Rest => check_url(place, "uri", iceberg.uri.as_deref(), WEB, "https://catalog.example.com"),
+        Catalog::Sql => {
+            refuse_keys(
+                place,
+                &[("token", iceberg.token.is_some())],
+                "by the SQL catalog",
+                "set catalog = \"rest\"",
+            );
+            if iceberg.warehouse.as_deref().is_none_or(str::is_empty) {
+                require(
+                    place,
+                    "warehouse",
+                    "catalog = \"sql\", the default,",
+                    "a folder, or an abfss:// address",
+                );
+            }
+        }
+    }
+    // The parts become folders of the warehouse.
+    if iceberg.table.split('.').any(|part| part.is_empty() || part.contains(['/', '\\'])) {
+        place
+            .at("table")
+            .report("`table` is not a table's name", "Write it as namespace.table, with no slashes.");
+    }
+}

@@ -1,0 +1,166 @@
+//! From an event's body to JSON.
+
+use std::io::Read;
+
+use flate2::bufread::MultiGzDecoder;
+use hubcap_settings::{Decode, Decompress};
+use hubcap_wire::table::{MAX_EVENT_BYTES, Received, body};
+use hubcap_wire::{Malformed, Reader, Value, code, json as write, message};
+
+use crate::json::{self, Document, Invalid, Parser};
+
+const MAX_UNPACKED_BYTES: u64 = 64 << 20;
+/// A body that unpacks to more is measured before memory is spent on it.
+const SMALL_UNPACKED_BYTES: u64 = 2 << 20;
+
+/// The value of `bodyFormat`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BodyFormat {
+    Json,
+    Text,
+    Base64,
+}
+
+impl BodyFormat {
+    pub fn json(self) -> &'static [u8] {
+        match self {
+            Self::Json => b"\"json\"",
+            Self::Text => b"\"text\"",
+            Self::Base64 => b"\"base64\"",
+        }
+    }
+}
+
+/// How a function reads bodies.
+#[derive(Clone, Copy, Debug)]
+pub struct Decoder {
+    pub decode: Decode,
+    pub decompress: Decompress,
+    pub repair: bool,
+    /// Whether a later step needs the body's members.
+    pub with_members: bool,
+}
+
+/// Buffers that are reused from one body to the next.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    sections: Vec<u8>,
+    unpacked: Vec<u8>,
+    rewritten: Vec<u8>,
+    parsers: [Parser; 2],
+    /// How many bodies were mended.
+    pub repaired: u32,
+}
+
+/// Refuses an event that the host could not read.
+#[inline]
+pub fn check_readable(event: &Received) -> Result<(), String> {
+    match event.body_kind {
+        body::BYTES | body::SECTIONS => Ok(()),
+        body::TOO_LARGE => {
+            Err(format!("the event is larger than the limit of {} MiB", MAX_EVENT_BYTES >> 20))
+        }
+        _ => Err("the message is not valid AMQP".into()),
+    }
+}
+
+impl Decoder {
+    /// The body as JSON: itself, or a string of its text or base64.
+    #[inline]
+    pub fn read<'a>(
+        &self,
+        scratch: &'a mut Scratch,
+        event: &Received,
+        data: &'a [u8],
+    ) -> Result<(Document<'a>, BodyFormat), String> {
+        let Scratch { sections, unpacked, rewritten, parsers: [parser, second_parser], repaired } = scratch;
+        let mut bytes = event.body.of(data);
+        if event.body_kind == body::SECTIONS {
+            flatten(sections, bytes).map_err(|malformed| format!("the body is {malformed}"))?;
+            bytes = sections;
+        }
+        if self.decompress == Decompress::Gzip || self.decompress == Decompress::Auto && is_gzip(bytes) {
+            gunzip(unpacked, bytes)?;
+            bytes = unpacked;
+        }
+        rewritten.clear();
+        if matches!(self.decode, Decode::Auto | Decode::Json) {
+            let invalid = match parser.parse(bytes, self.with_members) {
+                Ok(document) => return Ok((document, BodyFormat::Json)),
+                Err(invalid) => invalid,
+            };
+            if self.repair && matches!(invalid, Invalid::Syntax(_)) && json::repair(rewritten, bytes) {
+                // Checked twice, because a document that is returned keeps its buffer borrowed.
+                if second_parser.parse(rewritten, false).is_ok() {
+                    *repaired += 1;
+                    let document = second_parser.parse(rewritten, self.with_members);
+                    return Ok((
+                        document.map_err(|invalid| format!("the body is {invalid}"))?,
+                        BodyFormat::Json,
+                    ));
+                }
+                rewritten.clear();
+            }
+            if self.decode == Decode::Json || invalid == Invalid::TooDeep {
+                return Err(format!("the body is {invalid}"));
+            }
+        }
+        let text = if self.decode == Decode::Bytes { None } else { simdutf8::basic::from_utf8(bytes).ok() };
+        match text {
+            Some(text) => write::string(rewritten, text),
+            None if self.decode == Decode::Text => return Err("the body is not UTF-8 text".into()),
+            None => write::base64(rewritten, bytes),
+        }
+        Ok((Document::opaque(rewritten), if text.is_some() { BodyFormat::Text } else { BodyFormat::Base64 }))
+    }
+}
+
+/// Joins data sections, writes a value as JSON, and makes one JSON array of all sequences.
+fn flatten(out: &mut Vec<u8>, sections: &[u8]) -> Result<(), Malformed> {
+    out.clear();
+    let mut form = None;
+    for section in message::sections(sections) {
+        let section = section?;
+        let previous = form.replace(section.code);
+        if previous.is_some_and(|previous| previous != section.code || previous == code::VALUE) {
+            return Err(Malformed("its sections are of forms that cannot be joined"));
+        }
+        match (section.code, Reader::new(section.value).read()?) {
+            (code::DATA, Value::Binary(bytes)) => out.extend_from_slice(bytes),
+            (code::DATA | code::SEQUENCE, Value::Null) => {}
+            (code::VALUE, value) => write::value(out, value)?,
+            (code::SEQUENCE, Value::List(items)) => {
+                for item in items {
+                    out.push(if out.is_empty() { b'[' } else { b',' });
+                    write::value(out, item?)?;
+                }
+            }
+            _ => return Err(Malformed("a section holds a value of the wrong type")),
+        }
+    }
+    if form == Some(code::SEQUENCE) {
+        out.extend_from_slice(if out.is_empty() { b"[]" } else { b"]" });
+    }
+    Ok(())
+}
+
+fn is_gzip(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x1f, 0x8b, ..])
+}
+
+fn gunzip(out: &mut Vec<u8>, packed: &[u8]) -> Result<(), String> {
+    let damaged = |error: std::io::Error| format!("the body is not valid gzip: {error}");
+    let mut reader = MultiGzDecoder::new(packed).take(SMALL_UNPACKED_BYTES);
+    out.clear();
+    reader.read_to_end(out).map_err(damaged)?;
+    if reader.limit() > 0 {
+        return Ok(());
+    }
+    reader.set_limit(MAX_UNPACKED_BYTES - SMALL_UNPACKED_BYTES + 1);
+    let size = SMALL_UNPACKED_BYTES + std::io::copy(&mut reader, &mut std::io::sink()).map_err(damaged)?;
+    if size > MAX_UNPACKED_BYTES {
+        return Err(format!("the body unpacks to more than the limit of {} MiB", MAX_UNPACKED_BYTES >> 20));
+    }
+    *out = vec![0; size as usize];
+    MultiGzDecoder::new(packed).read_exact(out).map_err(damaged)
+}

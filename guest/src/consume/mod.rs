@@ -1,0 +1,179 @@
+//! `consume`: decodes, splits, shapes and routes a batch, and gives each event a verdict.
+
+mod body;
+mod metadata;
+mod record;
+mod routing;
+mod scope;
+mod shape;
+mod splunk;
+mod target;
+
+use body::{BodyFormat, Decoder};
+use hubcap_settings::{self as settings, Decode, Decompress};
+use hubcap_wire::table::{Received, verdict};
+use metadata::Metadata;
+use record::Record;
+pub use routing::Routing;
+use scope::Scope;
+use shape::{Shaper, Step};
+use target::Collected;
+pub use target::Writer;
+
+use crate::check::Place;
+use crate::contract::{Error, Host, Rejection, Shaped};
+use crate::expression::Engine;
+use crate::json::{Document, Kind, Parser};
+
+/// The value of `split` for a body that is itself the array.
+const WHOLE_BODY: &str = ".";
+
+/// A compiled consume function.
+pub struct Consumer {
+    decode: Option<Decode>,
+    decompress: Decompress,
+    repair: bool,
+    split: Option<Split>,
+    shaper: Shaper,
+}
+
+/// Where the array to split is: under this key, or else along this path.
+struct Split {
+    key: String,
+    path: Vec<String>,
+}
+
+impl Consumer {
+    pub fn compile(place: &Place<'_>, engine: &mut Engine, name: &str, function: &settings::Consume) -> Self {
+        let split = function.split.as_ref().map(|key| Split {
+            key: key.clone(),
+            path: if key == WHOLE_BODY { Vec::new() } else { key.split('.').map(String::from).collect() },
+        });
+        Self {
+            decode: function.decode,
+            decompress: function.decompress.unwrap_or(Decompress::None),
+            repair: function.repair_json,
+            split,
+            shaper: Shaper::compile(place, engine, name, function),
+        }
+    }
+
+    /// How to read bodies for `routing`, or `None` if nothing looks at them.
+    fn decoder(&self, routing: &Routing) -> Option<Decoder> {
+        let steps = || self.shaper.steps().chain(routing.conditions());
+        let shapes = self.split.is_some() || steps().next().is_some();
+        let strict = self.split.is_some() || steps().any(Step::reads_body);
+        let decode = self.decode.unwrap_or(if strict { Decode::Json } else { Decode::Auto });
+        let can_refuse = matches!(decode, Decode::Json | Decode::Text) || self.decompress != Decompress::None;
+        let with_members = shapes || routing.targets.iter().any(|target| target.needs_members());
+        (shapes || can_refuse || routing.targets.iter().any(|target| target.needs_body()))
+            .then_some(Decoder { decode, decompress: self.decompress, repair: self.repair, with_members })
+    }
+
+    /// Runs consecutive events of one partition.
+    pub fn run(
+        &self,
+        host: &mut impl Host,
+        routing: &Routing,
+        partition_id: &str,
+        data: &[u8],
+        table: &[u32],
+    ) -> Result<Shaped, Error> {
+        let events: &[Received] = bytemuck::try_cast_slice(table)
+            .map_err(|_| Error::Invalid("the table does not hold a whole number of events".into()))?;
+        let decoder = self.decoder(routing);
+        let mut bodies = body::Scratch::default();
+        let mut splitting = <[Parser; 2]>::default();
+        let mut batch = Batch {
+            shaper: &self.shaper,
+            routing,
+            scope: Scope::new(Metadata::new(partition_id, data)),
+            shaping: shape::Scratch::default(),
+            chosen: Vec::new(),
+            collected: routing.start(events),
+        };
+        let (mut verdicts, mut rejections) = (Vec::with_capacity(events.len()), Vec::new());
+        for (index, event) in (0..).zip(events) {
+            let outcome = body::check_readable(event).and_then(|()| {
+                let (body, format) = match &decoder {
+                    Some(decoder) => decoder.read(&mut bodies, event, data)?,
+                    None => (Document::default(), BodyFormat::Json),
+                };
+                let record = Record { event, body, format };
+                match &self.split {
+                    Some(split) => batch.emit_elements(&mut splitting, split, index, record),
+                    None => batch.emit(index, record),
+                }
+            });
+            verdicts.push(match outcome {
+                Ok(true) => verdict::EMITTED,
+                Ok(false) => verdict::DROPPED,
+                Err(reason) => {
+                    batch.collected.iter_mut().for_each(|collected| collected.withdraw(index));
+                    rejections.push(Rejection { index, reason });
+                    verdict::REJECTED
+                }
+            });
+        }
+        let mut lanes = Vec::new();
+        for (target, collected) in routing.targets.iter().zip(batch.collected) {
+            lanes.extend(target.finish(host, collected)?);
+        }
+        if let Some(last) = events.last() {
+            host.commit(last.sequence_number())?;
+        }
+        Ok(Shaped { verdicts, rejections, lanes, repaired: bodies.repaired })
+    }
+}
+
+/// The state of one call, from a decoded record on.
+struct Batch<'a> {
+    shaper: &'a Shaper,
+    routing: &'a Routing,
+    scope: Scope<'a>,
+    shaping: shape::Scratch,
+    chosen: Vec<usize>,
+    collected: Vec<Collected>,
+}
+
+impl Batch<'_> {
+    /// Shapes and routes one record of the event at `index`, and says whether it went anywhere.
+    #[inline]
+    fn emit(&mut self, index: u32, record: Record<'_>) -> Result<bool, String> {
+        let Some(record) = self.shaper.shape(&mut self.shaping, &mut self.scope, record)? else {
+            return Ok(false);
+        };
+        let mut emitted = false;
+        for &chosen in self.routing.choose(&mut self.chosen, &mut self.scope, &record)? {
+            if let (Some(target), Some(collected)) =
+                (self.routing.targets.get(chosen), self.collected.get_mut(chosen))
+            {
+                emitted |= target.write(collected, &mut self.scope, index, &record)?;
+            }
+        }
+        Ok(emitted)
+    }
+
+    /// Emits each element of the array. A body that has no such array is one record, so that it is not lost.
+    fn emit_elements(
+        &mut self,
+        [array_parser, element_parser]: &mut [Parser; 2],
+        split: &Split,
+        index: u32,
+        record: Record<'_>,
+    ) -> Result<bool, String> {
+        let found = record.body.get(&split.key).or_else(|| array_parser.reach(record.body.json, &split.path));
+        let Some(array) = found.filter(|found| Kind::of(found) == Kind::Array) else {
+            return self.emit(index, record);
+        };
+        let invalid = |invalid| format!("the body is {invalid}");
+        let mut emitted = false;
+        for element in array_parser.parse(array, true).map_err(invalid)?.values() {
+            emitted |= self.emit(
+                index,
+                Record { body: element_parser.parse(element, true).map_err(invalid)?, ..record },
+            )?;
+        }
+        Ok(emitted)
+    }
+}

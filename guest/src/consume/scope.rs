@@ -1,0 +1,145 @@
+//! The names that expressions and templates see of a record.
+
+use hubcap_wire::table::Span;
+
+use super::metadata::{self, Metadata};
+use super::record::{ORIGINAL_TIME, RAW, Record, TIME};
+use crate::bytes::append;
+use crate::json::{self, Kind, Parser};
+use crate::template::{Parameters, Values};
+
+/// What a name stands for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    /// A member of the body.
+    Member(String),
+    /// The result of an earlier entry of `fields`.
+    Field(usize),
+    Metadata(metadata::Member),
+    /// The same JSON for every record.
+    Constant(Vec<u8>),
+    Time,
+    OriginalTime,
+    Raw,
+    Body,
+    BodyFormat,
+}
+
+impl Source {
+    /// What `name` means for the records of the consume function `input_id`.
+    pub fn of(name: &str, input_id: &str) -> Self {
+        match name {
+            TIME => Self::Time,
+            ORIGINAL_TIME => Self::OriginalTime,
+            RAW => Self::Raw,
+            "__record" | "__body" => Self::Body,
+            "__bodyFormat" => Self::BodyFormat,
+            "__inputId" => Self::Constant(json::quoted(input_id)),
+            _ => match metadata::MEMBERS.iter().find(|(member, _)| name.strip_prefix("__") == Some(member)) {
+                Some((_, member)) => Self::Metadata(*member),
+                None => Self::Member(name.into()),
+            },
+        }
+    }
+
+    /// What each of a template's parameters means.
+    pub fn of_parameters(parameters: &Parameters, input_id: &str) -> Vec<Self> {
+        let names = parameters.list.iter();
+        // A path is followed from its root's value, so it needs none of its own.
+        names
+            .map(|path| {
+                path.within
+                    .as_ref()
+                    .map_or_else(|| Self::of(&path.name, input_id), |_| Self::Constant(Vec::new()))
+            })
+            .collect()
+    }
+}
+
+/// The results of `fields` so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Computed<'a> {
+    pub json: &'a [u8],
+    pub spans: &'a [Span],
+}
+
+/// Finds the values of names. It is reused from one record to the next.
+#[derive(Debug)]
+pub struct Scope<'a> {
+    pub metadata: Metadata<'a>,
+    /// The values that are not in the body, end to end.
+    written: Vec<u8>,
+    spans: Vec<Span>,
+    parser: Parser,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(metadata: Metadata<'a>) -> Self {
+        Self { metadata, written: Vec::new(), spans: Vec::new(), parser: Parser::default() }
+    }
+
+    /// Calls `work` with the JSON of each source; an absent one has no bytes.
+    #[inline]
+    pub fn with_values<T>(
+        &mut self,
+        record: &Record<'_>,
+        sources: &[Source],
+        computed: Computed<'_>,
+        work: impl FnOnce(&[&[u8]], &mut Parser) -> Result<T, String>,
+    ) -> Result<T, String> {
+        self.write_values(record, sources)?;
+        let mut values = Values::new();
+        for (source, span) in sources.iter().zip(&self.spans) {
+            values.push(match source {
+                Source::Member(name) => record.body.get(name).unwrap_or_default(),
+                Source::Field(index) => computed.spans.get(*index).map_or(&[], |span| span.of(computed.json)),
+                Source::Constant(json) => json,
+                Source::Raw if record.body.kind() == Kind::Object => record.body.get(RAW).unwrap_or_default(),
+                Source::Raw | Source::Body => record.body.json,
+                Source::BodyFormat => record.format.json(),
+                Source::Metadata(_) | Source::Time | Source::OriginalTime => span.of(&self.written),
+            });
+        }
+        work(&values, &mut self.parser)
+    }
+
+    /// Calls `work` with the checked values of a template's parameters.
+    #[inline]
+    pub fn with_parameters<T>(
+        &mut self,
+        record: &Record<'_>,
+        parameters: &Parameters,
+        sources: &[Source],
+        work: impl FnOnce(&[&[u8]]) -> Result<T, String>,
+    ) -> Result<T, String> {
+        self.with_values(record, sources, Computed::default(), |given, parser| {
+            let mut values = Values::new();
+            parameters.bind(&mut values, parser, |index, _| {
+                given.get(index).copied().filter(|json| !json.is_empty())
+            })?;
+            work(&values)
+        })
+    }
+
+    fn write_values(&mut self, record: &Record<'_>, sources: &[Source]) -> Result<(), String> {
+        let out = &mut self.written;
+        out.clear();
+        self.spans.clear();
+        for source in sources {
+            let start = out.len();
+            match source {
+                Source::Metadata(member) => self.metadata.write(out, record.event, *member)?,
+                Source::Time => record.write_time(out, record.time()),
+                Source::OriginalTime => {
+                    append(
+                        out,
+                        record.time().original().or(record.body.get(ORIGINAL_TIME)).unwrap_or_default(),
+                    );
+                }
+                _ => {}
+            }
+            self.spans.push(Span::between(start, out.len()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,20 @@
+//! The Hubcap connector: everything that reads settings, parameters, templates, expressions and bodies.
+//!
+//! [`Connector`] is plain Rust and reaches the outside through [`Host`], so it is tested natively.
+//! `scripts/build-guest` builds it as the WebAssembly component that `wit/` describes.
+
+mod bytes;
+mod check;
+#[cfg(target_arch = "wasm32")]
+mod component;
+mod connector;
+mod consume;
+pub mod contract;
+mod expression;
+mod json;
+mod query;
+mod send;
+mod template;
+
+pub use connector::Connector;
+pub use contract::Host;

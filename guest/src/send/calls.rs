@@ -1,0 +1,117 @@
+//! Runs a batch of calls of a send function.
+
+use hubcap_wire::table::{self, Span};
+
+use super::{Inherited, Outbox, ROW, Sender, push_row};
+use crate::contract::{CallForm, Calls, Error, Host, Rejection};
+use crate::json::{self, Document, Kind, Parser};
+use crate::template::Values;
+
+/// The JSON of each parameter that was given as text, by the parameter's index.
+type Overrides = Vec<Option<Vec<u8>>>;
+
+impl Sender {
+    /// Sends the events of every good call, and returns the bad ones.
+    pub fn call(&self, host: &mut impl Host, calls: Calls) -> Result<Vec<Rejection>, Error> {
+        let spans: &[Span] = bytemuck::try_cast_slice(&calls.spans)
+            .ok()
+            .filter(|spans: &&[Span]| spans.iter().all(|span| span.get(&calls.data).is_some()))
+            .ok_or_else(|| Error::Invalid("the spans of the calls do not fit their data".into()))?;
+        let mut overrides: Overrides = vec![None; self.parameters.list.len()];
+        for (name, text) in &calls.text_parameters {
+            let (index, parameter) = self.parameters.find(name).map_err(Error::Invalid)?;
+            if let Some(value) = overrides.get_mut(index) {
+                *value = Some(parameter.convert(text).map_err(Error::Invalid)?);
+            }
+        }
+        let mut outbox = Outbox { table: Vec::with_capacity(spans.len() * ROW), ..Outbox::default() };
+        let rejections = if calls.form == CallForm::Bodies {
+            // The bodies stay where they are.
+            outbox.data = calls.data;
+            self.call_with_bodies(&mut outbox, spans, &overrides).map_err(Error::Invalid)?
+        } else {
+            outbox.data.reserve(calls.data.len() + calls.data.len() / 2);
+            let mut parsers = <[Parser; 2]>::default();
+            each(&mut outbox, spans, |outbox, origin, span| {
+                self.call_with_object(
+                    outbox,
+                    origin,
+                    span.of(&calls.data),
+                    calls.form,
+                    &overrides,
+                    &mut parsers,
+                )
+            })
+        };
+        self.flush(host, outbox)?;
+        Ok(rejections)
+    }
+
+    fn call_with_bodies(
+        &self,
+        outbox: &mut Outbox,
+        spans: &[Span],
+        overrides: &Overrides,
+    ) -> Result<Vec<Rejection>, String> {
+        let parameters = self.parameters.without_body();
+        let mut values = Values::new();
+        parameters.bind(&mut values, &mut Parser::default(), |index, _| overrides.get(index)?.as_deref())?;
+        let address = self.address(outbox, 0, &values, &Inherited::default())?;
+        Ok(each(outbox, spans, |outbox, origin, body| {
+            let row = table::Outgoing { origin, body, ..address };
+            if self.is_batch {
+                outbox.array = body.of(&outbox.data).to_vec();
+                return outbox.push_array(row);
+            }
+            push_row(&mut outbox.table, row);
+            Ok(())
+        }))
+    }
+
+    #[inline]
+    fn call_with_object(
+        &self,
+        outbox: &mut Outbox,
+        origin: u32,
+        call: &[u8],
+        form: CallForm,
+        overrides: &Overrides,
+        [parser, path_parser]: &mut [Parser; 2],
+    ) -> Result<(), String> {
+        let object = match parser.parse(call, true) {
+            Ok(object) if object.kind() == Kind::Object => object,
+            Ok(other) => return Err(format!("the parameters must be a JSON object, not {}", other.kind())),
+            Err(_) if json::trim(call).is_empty() => Document::default(),
+            Err(invalid) => return Err(format!("the parameters are {invalid}")),
+        };
+        if form == CallForm::Parameters {
+            for member in object.members {
+                self.parameters
+                    .find(&String::from_utf8_lossy(&json::unescaped(member.key.of(object.json))))?;
+            }
+        }
+        let mut values = Values::new();
+        self.parameters.bind(&mut values, path_parser, |index, name| {
+            overrides.get(index)?.as_deref().or_else(|| object.get(name))
+        })?;
+        let row = self.address(outbox, origin, &values, &Inherited::default())?;
+        self.push(outbox, row, &values)
+    }
+}
+
+/// Makes each call, and takes back the events of one that fails.
+#[inline]
+fn each(
+    outbox: &mut Outbox,
+    spans: &[Span],
+    mut call: impl FnMut(&mut Outbox, u32, Span) -> Result<(), String>,
+) -> Vec<Rejection> {
+    let mut rejections = Vec::new();
+    for (index, span) in (0..).zip(spans) {
+        if let Err(reason) = call(outbox, index, *span) {
+            outbox.withdraw(index);
+            rejections.push(Rejection { index, reason });
+        }
+    }
+    rejections
+}

@@ -1,0 +1,11 @@
+//! The connector's behaviour, run natively against a host that records what it is asked.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod expressions;
+mod pipelines;
+mod records;
+mod sending;
+mod support;
+mod templates;
+mod validation;
