@@ -1,0 +1,214 @@
+//! The places that a token can come from.
+//!
+//! Each sign-in builds a new `azure_identity` credential, because those keep their secret and their tokens
+//! for good.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use azure_core::cloud::CustomConfiguration;
+use azure_core::credentials::TokenCredential;
+use azure_core::error::ErrorKind;
+use azure_core::http::policies::{Policy, PolicyResult};
+use azure_core::http::{ClientMethodOptions, ClientOptions, Context, RawResponse, Request};
+use azure_identity::{
+    AzureCliCredential, AzureCliCredentialOptions, ClientAssertion, ClientAssertionCredential,
+    ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
+    ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
+};
+use hubcap_net::Network;
+use hubcap_settings::Secret;
+use secrecy::{ExposeSecret, SecretString};
+use url::Url;
+
+use crate::certificate::Certificate;
+use crate::{Error, Token, http};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+pub(crate) enum Source {
+    Application(Application),
+    Managed { client_id: Option<String> },
+    Cli { tenant_id: Option<String> },
+}
+
+/// An application registered in Entra ID.
+pub(crate) struct Application {
+    authority: Url,
+    tenant_id: String,
+    client_id: String,
+    proof: Proof,
+}
+
+pub(crate) enum Proof {
+    Secret(Secret),
+    Certificate { bundle: Secret, password: Option<Secret> },
+    FederatedToken(Secret),
+}
+
+impl Source {
+    pub async fn sign_in(&self, scope: &str, network: &Network) -> Result<Token, Error> {
+        let credential: Arc<dyn TokenCredential> = match self {
+            Self::Application(application) => application.credential(network)?,
+            Self::Managed { client_id } => {
+                // The endpoint is local to this machine, and its tokens must not pass through a proxy.
+                let direct =
+                    network.configured(None, None).map_err(|error| Error::Invalid(error.to_string()))?;
+                let transport = SignIn { network: direct, judge: judge_managed };
+                ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
+                    user_assigned_id: client_id
+                        .as_deref()
+                        .map(|id| UserAssignedId::ClientId(id.trim().into())),
+                    client_options: http::client_options(Arc::new(transport)),
+                }))
+                .map_err(invalid)?
+            }
+            Self::Cli { tenant_id } => AzureCliCredential::new(Some(AzureCliCredentialOptions {
+                tenant_id: tenant_id.clone(),
+                ..AzureCliCredentialOptions::default()
+            }))
+            .map_err(invalid)?,
+        };
+        let scopes = [scope];
+        match tokio::time::timeout(2 * DEADLINE, credential.get_token(&scopes, None)).await {
+            Ok(Ok(token)) if !token.token.secret().is_empty() => {
+                Ok(Token { secret: token.token.secret().into(), expires_at: token.expires_on.into() })
+            }
+            Ok(Ok(_)) => Err(Error::Transient(format!("sign-in with {self} gave no token"))),
+            Ok(Err(error)) => Err(self.explain(&error)),
+            Err(_) => Err(Error::Transient(format!("sign-in with {self} timed out"))),
+        }
+    }
+
+    fn explain(&self, error: &azure_core::Error) -> Error {
+        let cause = http::find::<azure_core::Error>(error).unwrap_or(error);
+        match http::find::<Error>(error) {
+            Some(Error::Refused(reason)) => {
+                Error::Refused(format!("sign-in with {self} was refused: {reason}"))
+            }
+            Some(Error::Transient(reason)) => {
+                Error::Transient(format!("sign-in with {self} failed: {reason}"))
+            }
+            Some(invalid) => invalid.clone(),
+            // The parser's message can quote the reply, and so the token.
+            None if *cause.kind() == ErrorKind::DataConversion => {
+                Error::Transient(format!("sign-in with {self} gave a reply that is not a token"))
+            }
+            None => {
+                Error::Refused(format!("sign-in with {self} failed: {}", http::one_line(&cause.to_string())))
+            }
+        }
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Application(Application { client_id, proof, .. }) => {
+                let (name, secret) = match proof {
+                    Proof::Secret(secret) => ("client_secret", secret),
+                    Proof::Certificate { bundle, .. } => ("client_certificate", bundle),
+                    Proof::FederatedToken(secret) => ("federated token", secret),
+                };
+                write!(f, "the {name} of application {client_id} ({secret:?})")
+            }
+            Self::Managed { client_id: None } => f.write_str("the system-assigned managed identity"),
+            Self::Managed { client_id: Some(id) } => {
+                write!(f, "the managed identity whose client_id is {id}")
+            }
+            Self::Cli { .. } => f.write_str("the Azure CLI (2.54 or later)"),
+        }
+    }
+}
+
+impl Application {
+    pub fn new(authority: Url, tenant_id: &str, client_id: &str, proof: Proof) -> Result<Self, Error> {
+        let (tenant_id, client_id) = (tenant_id.trim().to_owned(), client_id.trim().to_owned());
+        let is_label =
+            |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        if !tenant_id.split('.').all(is_label) {
+            return Err(Error::Invalid("tenant_id must be a directory's id or domain name".into()));
+        }
+        if client_id.is_empty() {
+            return Err(Error::Invalid("client_id is empty".into()));
+        }
+        Ok(Self { authority, tenant_id, client_id, proof })
+    }
+
+    fn credential(&self, network: &Network) -> Result<Arc<dyn TokenCredential>, Error> {
+        let mut cloud = CustomConfiguration::default();
+        cloud.authority_host = self.authority.to_string();
+        let client_options = ClientOptions {
+            cloud: Some(Arc::new(cloud.into())),
+            ..http::client_options(Arc::new(SignIn { network: network.clone(), judge: judge_entra }))
+        };
+        let (tenant_id, client_id) = (self.tenant_id.clone(), self.client_id.clone());
+        let assertion = match &self.proof {
+            Proof::Secret(secret) => {
+                let secret = secret.read()?.expose_secret().to_owned().into();
+                let options = Some(ClientSecretCredentialOptions { client_options });
+                return Ok(
+                    ClientSecretCredential::new(&tenant_id, client_id, secret, options).map_err(invalid)?
+                );
+            }
+            Proof::Certificate { bundle, password } => {
+                let audience = format!("{}{tenant_id}/oauth2/v2.0/token", self.authority);
+                Certificate::read(bundle, password.as_ref())?.assertion(&client_id, &audience)?
+            }
+            Proof::FederatedToken(token) => token.read()?,
+        };
+        let options = Some(ClientAssertionCredentialOptions { client_options });
+        Ok(ClientAssertionCredential::new(tenant_id, client_id, Assertion(assertion), options)
+            .map_err(invalid)?)
+    }
+}
+
+#[derive(Debug)]
+struct Assertion(SecretString);
+
+#[async_trait::async_trait]
+impl ClientAssertion for Assertion {
+    async fn secret(&self, _options: Option<ClientMethodOptions<'_>>) -> azure_core::Result<String> {
+        Ok(self.0.expose_secret().to_owned())
+    }
+}
+
+/// Takes failures out of `azure_identity`'s hands: it cannot read a message that has JSON escapes, and it
+/// retries a virtual machine's endpoint for over a minute.
+#[derive(Debug)]
+struct SignIn {
+    network: Network,
+    judge: fn(&RawResponse) -> Error,
+}
+
+#[async_trait::async_trait]
+impl Policy for SignIn {
+    async fn send(&self, _: &Context, request: &mut Request, _: &[Arc<dyn Policy>]) -> PolicyResult {
+        let outcome = http::send(&self.network, request, DEADLINE).await;
+        http::hand_over(outcome.and_then(|reply| {
+            if reply.status().is_success() { Ok(reply) } else { Err((self.judge)(&reply)) }
+        }))
+    }
+}
+
+fn judge_entra(reply: &RawResponse) -> Error {
+    let body: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+    let words = ["error_description", "message", "error"].iter().find_map(|key| body.get(key)?.as_str());
+    let text = format!("HTTP {}: {}", reply.status(), http::one_line(words.unwrap_or("no reason given")));
+    if http::is_transient(reply.status()) { Error::Transient(text) } else { Error::Refused(text) }
+}
+
+fn judge_managed(reply: &RawResponse) -> Error {
+    match (u16::from(reply.status()), judge_entra(reply)) {
+        // A virtual machine's endpoint answers so while it is being updated.
+        (404 | 410, Error::Refused(text)) => Error::Transient(text),
+        (400, Error::Refused(text)) => {
+            Error::Refused(format!("{text} (is the identity assigned to this resource?)"))
+        }
+        (_, error) => error,
+    }
+}
+
+fn invalid(error: azure_core::Error) -> Error {
+    Error::Invalid(error.to_string())
+}

@@ -1,0 +1,52 @@
+//! A position in a partition.
+
+use std::time::SystemTime;
+
+/// The last event that was fully handled. Reading resumes after it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// Absent only in what another processor wrote.
+    pub sequence_number: Option<i64>,
+    /// Opaque text. Absent only in what another processor wrote.
+    pub offset: Option<String>,
+    /// When the hub was made, in Unix milliseconds, to tell it from a later hub of the same name.
+    pub hub_created_at: Option<i64>,
+    /// Filled in on reading, and ignored on writing.
+    pub written_at: Option<SystemTime>,
+}
+
+/// What came of moving a checkpoint forward.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Advance {
+    /// It is stored.
+    Written,
+    /// Nothing was written, because this one is stored and is further on.
+    Behind(Checkpoint),
+}
+
+impl Checkpoint {
+    /// The position before the first event, as Microsoft's processors understand it.
+    pub fn before_first(hub_created_at: Option<i64>) -> Self {
+        Self { sequence_number: Some(-1), offset: Some("-1".into()), hub_created_at, written_at: None }
+    }
+
+    /// Whether writing `next` over this one would go backwards.
+    pub(crate) fn is_ahead_of(&self, next: &Self) -> bool {
+        match (self.hub_created_at, next.hub_created_at) {
+            (Some(stored), Some(next)) if stored != next => stored > next,
+            _ => self.sequence_number > next.sequence_number,
+        }
+    }
+
+    pub(crate) fn has_position(&self) -> bool {
+        self.sequence_number.is_some() || self.offset.is_some()
+    }
+
+    /// Refuses to store what would read back as no checkpoint.
+    pub(crate) fn check(&self) -> Result<(), crate::Error> {
+        if self.has_position() {
+            return Ok(());
+        }
+        Err(crate::Error::Invalid("a checkpoint needs a sequence number or an offset".into()))
+    }
+}

@@ -1,0 +1,257 @@
+//! Dead letters, kept in groups: one file or blob for each call that added some.
+//!
+//! A group's name holds its range of sequence numbers, so when events are delivered again only the groups
+//! that overlap them are read to find the repeats. Adding never rewrites a group that has letters in it,
+//! so another process can replay and remove letters meanwhile.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{Error, format};
+
+/// How many of a partition's newest groups are remembered, to save listing them.
+const REMEMBERED: usize = 1024;
+
+/// An event that could not be delivered.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeadLetter {
+    /// The partition's id.
+    pub partition: String,
+    /// The event's sequence number.
+    pub sequence_number: i64,
+    /// The event's offset.
+    pub offset: String,
+    /// When the hub took the event, in Unix milliseconds.
+    pub enqueued_time: i64,
+    /// When the hub was made, in Unix milliseconds.
+    pub hub_created_at: Option<i64>,
+    /// Why it was not delivered.
+    pub reason: String,
+    /// The one destination that refused it, or `None` if none got it.
+    pub target: Option<String>,
+    /// The whole encoded AMQP message.
+    #[serde(with = "as_base64")]
+    pub message: Vec<u8>,
+}
+
+mod as_base64 {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
+/// A flat set of named contents.
+#[async_trait::async_trait]
+pub(crate) trait Shelf: Send + Sync {
+    async fn list(&self, prefix: &str) -> Result<Vec<String>, Error>;
+    async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error>;
+    /// Durably replaces what is under `name`, or with `None` removes it.
+    async fn set(&self, name: &str, contents: Option<Vec<u8>>) -> Result<(), Error>;
+    /// Where a person would find `name`.
+    fn place(&self, name: &str) -> String;
+}
+
+/// What a group's name says. The order of the fields is the order of groups within a partition.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    partition: String,
+    hub_created_at: Option<i64>,
+    first: i64,
+    last: i64,
+    fingerprint: String,
+}
+
+impl Group {
+    fn parse(id: &str) -> Option<Self> {
+        let parts: Vec<_> = id.strip_suffix(".json")?.split('_').collect();
+        let [partition, hub_created_at, first, last, fingerprint] = parts[..] else { return None };
+        let group = Self {
+            partition: format::unescape(partition)?,
+            hub_created_at: hub_created_at.parse().ok(),
+            first: first.parse().ok()?,
+            last: last.parse().ok()?,
+            fingerprint: format::unescape(fingerprint)?,
+        };
+        (group.id() == id).then_some(group)
+    }
+
+    fn id(&self) -> String {
+        let (partition, fingerprint) = (format::escape(&self.partition), format::escape(&self.fingerprint));
+        let hub_created_at = self.hub_created_at.map_or("none".into(), |time| time.to_string());
+        format!("{partition}_{hub_created_at}_{}_{}_{fingerprint}.json", self.first, self.last)
+    }
+}
+
+/// A partition of one hub, by the hub's creation time.
+type Stream = (String, Option<i64>);
+/// Letters of one stream, by sequence number and target.
+type Batch<'a> = BTreeMap<(i64, Option<String>), &'a DeadLetter>;
+
+/// The groups of a stream that may hold a letter after `floor`.
+#[derive(Default)]
+struct Recent {
+    floor: Option<i64>,
+    groups: BTreeSet<Group>,
+}
+
+pub(crate) struct Letters<S> {
+    shelf: S,
+    recent: Mutex<HashMap<Stream, Arc<tokio::sync::Mutex<Option<Recent>>>>>,
+}
+
+impl<S: Shelf> Letters<S> {
+    pub fn new(shelf: S) -> Self {
+        Self { shelf, recent: Mutex::default() }
+    }
+
+    pub fn forget(&self, partition: &str) {
+        self.recent.lock().retain(|(known, _), _| known != partition);
+    }
+
+    pub async fn add(&self, letters: &[DeadLetter]) -> Result<(), Error> {
+        let mut batches: BTreeMap<Stream, Batch<'_>> = BTreeMap::new();
+        for letter in letters {
+            let batch = batches.entry((letter.partition.clone(), letter.hub_created_at)).or_default();
+            batch.entry((letter.sequence_number, letter.target.clone())).or_insert(letter);
+        }
+        for (stream, batch) in batches {
+            self.add_batch(stream, batch).await?;
+        }
+        Ok(())
+    }
+
+    async fn add_batch(&self, stream: Stream, mut batch: Batch<'_>) -> Result<(), Error> {
+        let Some((first, last)) = range(&batch) else { return Ok(()) };
+        let slot = self.recent.lock().entry(stream.clone()).or_default().clone();
+        let mut slot = slot.lock().await;
+        // Taken out, so that after a failure or a cancellation the next call lists what is really there.
+        let mut recent = match slot.take() {
+            Some(recent) if recent.floor < Some(first) => recent,
+            _ => {
+                let listed = self.list(&format!("{}_", format::escape(&stream.0))).await?;
+                Recent {
+                    floor: None,
+                    groups: listed.filter(|group| group.hub_created_at == stream.1).collect(),
+                }
+            }
+        };
+        for group in recent.groups.iter().filter(|group| group.first <= last && first <= group.last) {
+            for stored in self.read(&group.id()).await? {
+                batch.remove(&(stored.sequence_number, stored.target));
+            }
+        }
+        if let Some((first, last)) = range(&batch) {
+            let fingerprint = format::fingerprint(&json!(batch.keys().collect::<Vec<_>>()));
+            let group = Group { partition: stream.0, hub_created_at: stream.1, first, last, fingerprint };
+            let contents = format::encode(&batch.values().collect::<Vec<_>>())?;
+            self.shelf.set(&group.id(), Some(contents)).await?;
+            recent.groups.insert(group);
+        }
+        // Groups from this batch on are kept, or a long redelivery would list them all for every call.
+        while recent.groups.len() > REMEMBERED
+            && recent.groups.first().is_some_and(|oldest| oldest.last < first)
+        {
+            recent.floor = recent.floor.max(recent.groups.pop_first().map(|oldest| oldest.last));
+        }
+        *slot = Some(recent);
+        Ok(())
+    }
+
+    pub async fn groups(&self) -> Result<Vec<String>, Error> {
+        let mut groups: Vec<_> = self.list("").await?.collect();
+        // Shorter ids first puts partition 2 before partition 10.
+        groups.sort_by(|a, b| (a.partition.len(), a).cmp(&(b.partition.len(), b)));
+        Ok(groups.into_iter().map(|group| group.id()).collect())
+    }
+
+    pub async fn read(&self, id: &str) -> Result<Vec<DeadLetter>, Error> {
+        let contents = self.shelf.get(checked(id)?).await?;
+        contents.map_or(Ok(Vec::new()), |bytes| format::decode(&bytes, &self.shelf.place(id)))
+    }
+
+    pub async fn replace(&self, id: &str, remaining: &[DeadLetter]) -> Result<(), Error> {
+        let contents = (!remaining.is_empty()).then(|| format::encode(&remaining)).transpose()?;
+        self.shelf.set(checked(id)?, contents).await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<impl Iterator<Item = Group> + use<S>, Error> {
+        Ok(self.shelf.list(prefix).await?.into_iter().filter_map(|name| Group::parse(&name)))
+    }
+}
+
+fn range(batch: &Batch<'_>) -> Option<(i64, i64)> {
+    Some((batch.keys().next()?.0, batch.keys().next_back()?.0))
+}
+
+fn checked(id: &str) -> Result<&str, Error> {
+    Group::parse(id)
+        .map(|_| id)
+        .ok_or_else(|| Error::Invalid(format!("{id:?} is not a group of dead letters")))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(format::seeded())]
+
+        #[test]
+        fn a_name_gives_its_group_back(partition: String, hub_created_at: Option<i64>, first: i64, last: i64) {
+            let group = Group { partition, hub_created_at, first, last, fingerprint: "0a".into() };
+            prop_assert_eq!(Group::parse(&format!("../{}", group.id())), None);
+            prop_assert_eq!(Group::parse(&group.id()), Some(group));
+        }
+    }
+
+    #[derive(Default)]
+    struct Counted(Mutex<(BTreeMap<String, Vec<u8>>, usize)>);
+
+    #[async_trait::async_trait]
+    impl Shelf for Counted {
+        async fn list(&self, _prefix: &str) -> Result<Vec<String>, Error> {
+            let mut shelf = self.0.lock();
+            shelf.1 += 1;
+            Ok(shelf.0.keys().cloned().collect())
+        }
+
+        async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+            Ok(self.0.lock().0.get(name).cloned())
+        }
+
+        async fn set(&self, name: &str, contents: Option<Vec<u8>>) -> Result<(), Error> {
+            self.0.lock().0.insert(name.into(), contents.unwrap());
+            Ok(())
+        }
+
+        fn place(&self, name: &str) -> String {
+            name.into()
+        }
+    }
+
+    #[tokio::test]
+    async fn repeats_older_than_what_is_remembered_are_found_with_one_more_listing() {
+        let letters = Letters::new(Counted::default());
+        let numbers: Vec<_> = (0..REMEMBERED as i64 + 100).collect();
+        for batch in numbers.chunks(1).chain(numbers.chunks(3)) {
+            let letter = |&sequence_number| DeadLetter { sequence_number, ..DeadLetter::default() };
+            letters.add(&batch.iter().map(letter).collect::<Vec<_>>()).await.unwrap();
+        }
+        let (stored, listings) = &*letters.shelf.0.lock();
+        assert_eq!((stored.len(), *listings), (numbers.len(), 2));
+    }
+}

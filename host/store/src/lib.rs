@@ -1,0 +1,168 @@
+//! Checkpoints, partition ownership and dead letters for Hubcap.
+//!
+//! [`open`] gives the [`Store`] that a connection's settings name. A store makes one attempt at each
+//! operation, opening included; after [`Error::Transient`] the caller decides when to try again.
+
+pub mod balance;
+mod blob;
+mod checkpoint;
+mod file;
+mod folder;
+mod format;
+pub mod legacy;
+mod letters;
+mod local;
+
+pub use blob::account::{blob_endpoint, blob_identity};
+pub use checkpoint::{Advance, Checkpoint};
+pub use letters::DeadLetter;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use hubcap_net::Network;
+use hubcap_settings::{Connection, StoreKind};
+
+use crate::local::{LocalStore, Memory};
+
+/// Why an operation failed, sorted by what the caller should do. The text holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The configuration or an argument is wrong.
+    #[error("{0}")]
+    Invalid(String),
+    /// It will fail until someone changes a key, a role or what is stored.
+    #[error("{0}")]
+    Refused(String),
+    /// Trying again may work.
+    #[error("{0}")]
+    Transient(String),
+    /// Another process is using the checkpoints.
+    #[error("{0}")]
+    Locked(String),
+}
+
+impl From<hubcap_azure::Error> for Error {
+    fn from(error: hubcap_azure::Error) -> Self {
+        match error {
+            hubcap_azure::Error::Invalid(text) => Self::Invalid(text),
+            hubcap_azure::Error::Refused(text) => Self::Refused(text),
+            hubcap_azure::Error::Transient(text) => Self::Transient(text),
+        }
+    }
+}
+
+/// Whose checkpoints these are.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    /// The namespace's host, without a port.
+    pub host: String,
+    /// The hub.
+    pub hub: String,
+    /// The consumer group.
+    pub group: String,
+    /// Keeps dead letters apart in every store, and checkpoints in the file store.
+    pub pipeline: String,
+    /// Stands for the configuration file. It matters only in the state folder.
+    pub config_id: String,
+}
+
+impl Scope {
+    /// The start of Microsoft's blob names, in the case that was given.
+    fn path(&self) -> String {
+        format!("{}/{}/{}/", self.host, self.hub, self.group)
+    }
+}
+
+/// What a store is opened for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// To move checkpoints. The file store locks its folder until it is dropped.
+    Exclusive,
+    /// To read, and to work on dead letters, beside a running pipeline. Opening changes nothing.
+    Inspect,
+}
+
+/// Who reads a partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ownership {
+    /// The partition's id.
+    pub partition: String,
+    /// Empty once released.
+    pub owner: String,
+    /// When the claim was last renewed, by this machine's clock. It may be up to two seconds late, never early.
+    pub modified: SystemTime,
+    /// The version to name in [`Store::claim`].
+    pub etag: Option<String>,
+}
+
+/// The positions, owners and dead letters of one pipeline.
+#[async_trait::async_trait]
+pub trait Store: Send + Sync {
+    /// The checkpoint of every partition that has one.
+    async fn checkpoints(&self) -> Result<BTreeMap<String, Checkpoint>, Error>;
+
+    /// One checkpoint, freshly read. Call it on taking a partition over: the store then also forgets what
+    /// it knew of that partition's dead letters, to which the last owner may have added.
+    async fn checkpoint(&self, partition: &str) -> Result<Option<Checkpoint>, Error>;
+
+    /// Writes `checkpoint` unless the stored one is further on, or belongs to a newer hub.
+    async fn advance(&self, partition: &str, checkpoint: &Checkpoint) -> Result<Advance, Error>;
+
+    /// Writes `checkpoint` whatever is stored.
+    async fn reset(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error>;
+
+    /// Every ownership record, released and expired ones included.
+    async fn ownership(&self) -> Result<Vec<Ownership>, Error>;
+
+    /// Takes or renews a partition, or with an empty `owner` releases it. `etag` is that of the record last
+    /// seen, if there was one. `None` means that someone else changed it first.
+    async fn claim(
+        &self,
+        partition: &str,
+        owner: &str,
+        etag: Option<&str>,
+    ) -> Result<Option<Ownership>, Error>;
+
+    /// Whether other instances may use the store too, so that partitions need balancing.
+    fn is_shared(&self) -> bool;
+
+    /// Stores letters durably, in one write for each partition among them. A letter is left out if one
+    /// with the same partition, hub, sequence number and target is stored.
+    async fn add_dead_letters(&self, letters: &[DeadLetter]) -> Result<(), Error>;
+
+    /// The ids of the groups of dead letters, by partition and then by sequence number.
+    async fn dead_letter_groups(&self) -> Result<Vec<String>, Error>;
+
+    /// The letters of one group; none if it has been removed.
+    async fn dead_letters(&self, id: &str) -> Result<Vec<DeadLetter>, Error>;
+
+    /// Keeps only `remaining` in a group, and removes the group if that is empty.
+    async fn replace_dead_letters(&self, id: &str, remaining: &[DeadLetter]) -> Result<(), Error>;
+
+    /// How many requests were sent to Azure Storage.
+    fn requests(&self) -> u64;
+}
+
+/// Opens the store of `connection`. `network` must already have its proxy and certificates.
+///
+/// The memory store keeps its dead letters in `state_dir`, since they must outlive the process.
+pub async fn open(
+    connection: &Connection,
+    scope: Scope,
+    state_dir: &Path,
+    network: &Network,
+    access: Access,
+) -> Result<Arc<dyn Store>, Error> {
+    let folder = folder::Folder::of(state_dir, &scope);
+    Ok(match connection.checkpoint.store {
+        StoreKind::Blob => Arc::new(blob::BlobStore::open(connection, &scope, network, access).await?),
+        StoreKind::Memory => Arc::new(LocalStore::new(Memory::default(), &folder)),
+        StoreKind::File => {
+            let files = folder.blocking(move |folder| file::Files::open(folder, access)).await?;
+            Arc::new(LocalStore::new(files, &folder))
+        }
+    })
+}

@@ -1,0 +1,169 @@
+//! The stores that belong to one process.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use crate::folder::{Folder, off_runtime};
+use crate::letters::Letters;
+use crate::{Advance, Checkpoint, DeadLetter, Error, Ownership, Store};
+
+/// Where a local store keeps positions and owners. Its methods may block.
+pub(crate) trait Ledger: Send + Sync + 'static {
+    fn partitions(&self) -> Result<Vec<String>, Error>;
+    fn read(&self, partition: &str) -> Result<Option<Checkpoint>, Error>;
+    fn write(&self, partition: &str, checkpoint: Checkpoint) -> Result<(), Error>;
+    fn owners(&self) -> Result<BTreeMap<String, String>, Error>;
+    fn set_owner(&self, partition: &str, owner: &str) -> Result<(), Error>;
+}
+
+pub(crate) struct LocalStore<L> {
+    ledger: Arc<L>,
+    turns: Mutex<HashMap<String, Arc<Mutex<()>>>>,
+    letters: Letters<Folder>,
+}
+
+impl<L: Ledger> LocalStore<L> {
+    pub fn new(ledger: L, folder: &Folder) -> Self {
+        Self {
+            ledger: Arc::new(ledger),
+            turns: Mutex::default(),
+            letters: Letters::new(folder.dead_letters()),
+        }
+    }
+
+    /// Runs `work` alone on its partition. The turn is held by the thread, so it outlasts a cancelled caller.
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        partition: &str,
+        work: impl FnOnce(&L, &str) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (ledger, partition) = (self.ledger.clone(), partition.to_owned());
+        let turn = self.turns.lock().entry(partition.clone()).or_default().clone();
+        off_runtime(move || {
+            let _turn = turn.lock();
+            work(&ledger, &partition)
+        })
+        .await
+    }
+}
+
+#[async_trait::async_trait]
+impl<L: Ledger> Store for LocalStore<L> {
+    async fn checkpoints(&self) -> Result<BTreeMap<String, Checkpoint>, Error> {
+        let ledger = self.ledger.clone();
+        off_runtime(move || {
+            let mut checkpoints = BTreeMap::new();
+            for partition in ledger.partitions()? {
+                checkpoints.extend(ledger.read(&partition)?.map(|checkpoint| (partition, checkpoint)));
+            }
+            Ok(checkpoints)
+        })
+        .await
+    }
+
+    async fn checkpoint(&self, partition: &str) -> Result<Option<Checkpoint>, Error> {
+        self.letters.forget(partition);
+        self.in_turn(partition, L::read).await
+    }
+
+    async fn advance(&self, partition: &str, checkpoint: &Checkpoint) -> Result<Advance, Error> {
+        let next = stamped(checkpoint)?;
+        self.in_turn(partition, |ledger, partition| match ledger.read(partition)? {
+            Some(stored) if stored.is_ahead_of(&next) => Ok(Advance::Behind(stored)),
+            _ => ledger.write(partition, next).map(|()| Advance::Written),
+        })
+        .await
+    }
+
+    async fn reset(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error> {
+        let next = stamped(checkpoint)?;
+        self.in_turn(partition, |ledger, partition| ledger.write(partition, next)).await
+    }
+
+    async fn ownership(&self) -> Result<Vec<Ownership>, Error> {
+        let ledger = self.ledger.clone();
+        let owners = off_runtime(move || ledger.owners()).await?;
+        Ok(owners.into_iter().map(|(partition, owner)| held(partition, owner)).collect())
+    }
+
+    async fn claim(
+        &self,
+        partition: &str,
+        owner: &str,
+        _etag: Option<&str>,
+    ) -> Result<Option<Ownership>, Error> {
+        let owner = owner.to_owned();
+        self.in_turn(partition, |ledger, partition| {
+            ledger.set_owner(partition, &owner)?;
+            Ok(Some(held(partition.to_owned(), owner)))
+        })
+        .await
+    }
+
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    async fn add_dead_letters(&self, letters: &[DeadLetter]) -> Result<(), Error> {
+        self.letters.add(letters).await
+    }
+
+    async fn dead_letter_groups(&self) -> Result<Vec<String>, Error> {
+        self.letters.groups().await
+    }
+
+    async fn dead_letters(&self, id: &str) -> Result<Vec<DeadLetter>, Error> {
+        self.letters.read(id).await
+    }
+
+    async fn replace_dead_letters(&self, id: &str, remaining: &[DeadLetter]) -> Result<(), Error> {
+        self.letters.replace(id, remaining).await
+    }
+
+    fn requests(&self) -> u64 {
+        0
+    }
+}
+
+fn stamped(checkpoint: &Checkpoint) -> Result<Checkpoint, Error> {
+    checkpoint.check()?;
+    Ok(Checkpoint { written_at: Some(SystemTime::now()), ..checkpoint.clone() })
+}
+
+/// A local owner lasts as long as its process, so its claim is always new.
+fn held(partition: String, owner: String) -> Ownership {
+    Ownership { partition, owner, modified: SystemTime::now(), etag: None }
+}
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    checkpoints: Mutex<BTreeMap<String, Checkpoint>>,
+    owners: Mutex<BTreeMap<String, String>>,
+}
+
+impl Ledger for Memory {
+    fn partitions(&self) -> Result<Vec<String>, Error> {
+        Ok(self.checkpoints.lock().keys().cloned().collect())
+    }
+
+    fn read(&self, partition: &str) -> Result<Option<Checkpoint>, Error> {
+        Ok(self.checkpoints.lock().get(partition).cloned())
+    }
+
+    fn write(&self, partition: &str, checkpoint: Checkpoint) -> Result<(), Error> {
+        self.checkpoints.lock().insert(partition.to_owned(), checkpoint);
+        Ok(())
+    }
+
+    fn owners(&self) -> Result<BTreeMap<String, String>, Error> {
+        Ok(self.owners.lock().clone())
+    }
+
+    fn set_owner(&self, partition: &str, owner: &str) -> Result<(), Error> {
+        self.owners.lock().insert(partition.to_owned(), owner.to_owned());
+        Ok(())
+    }
+}
