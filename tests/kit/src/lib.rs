@@ -4,8 +4,11 @@
 //! cannot do its job panics, which fails the test.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+pub mod arm;
 mod azurite;
+pub mod entra;
 mod listener;
+pub mod mock;
 pub mod peers;
 mod process;
 mod project;

@@ -117,6 +117,10 @@ impl Container {
             };
             let now = time(page.headers(), "date");
             let page = page.into_model().map_err(|error| self.explain("list", &error))?;
+            // Every field is optional to the parser, so any XML would pass for an empty listing.
+            if page.container_name.is_none() {
+                return Err(self.explain("list", &ErrorKind::DataConversion.into()));
+            }
             page.blob_items.into_iter().filter_map(|item| listed(item, now)).for_each(&mut each);
             if page.next_marker.is_none_or(|marker| marker.is_empty()) {
                 return Ok(true);
