@@ -16,6 +16,7 @@ pub const MAX_DEPTH: usize = 128;
 /// Appends `text` as a JSON string.
 #[inline]
 pub fn string(out: &mut Vec<u8>, text: &str) {
+    out.reserve(text.len() + 2);
     out.push(b'"');
     escape(out, text.as_bytes());
     out.push(b'"');
@@ -71,9 +72,11 @@ pub fn plain_prefix(text: &[u8]) -> usize {
 
 /// Appends `bytes` as a JSON string of base64.
 pub fn base64(out: &mut Vec<u8>, bytes: &[u8]) {
+    let length = bytes.len().div_ceil(3) * 4;
+    out.reserve(length + 2);
     out.push(b'"');
     let start = out.len();
-    out.resize(start + bytes.len().div_ceil(3) * 4, 0);
+    out.resize(start + length, 0);
     let written = BASE64_STANDARD.encode_slice(bytes, out.get_mut(start..).unwrap_or_default());
     out.truncate(start + written.unwrap_or(0));
     out.push(b'"');

@@ -34,7 +34,11 @@ impl<'a> Hub<'a> {
         let facts = context.facts(&["connections", label, "connection_string"]);
         Self {
             label,
-            host: connection.namespace_host.as_deref().or_else(|| facts?.host.as_deref()),
+            host: connection
+                .namespace_host
+                .as_deref()
+                .or_else(|| facts?.host.as_deref())
+                .map(|host| host.trim_end_matches(":5671")),
             name: connection.event_hub.as_deref().or_else(|| facts?.entity_path.as_deref()),
         }
     }

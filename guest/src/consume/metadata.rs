@@ -84,6 +84,9 @@ impl<'a> Metadata<'a> {
                     json::write_string(out, trace);
                 }
             }
+            Member::SystemProperties if event.annotations.is_empty() => {}
+            Member::MessageId | Member::CorrelationId | Member::ContentType
+                if event.properties.is_empty() => {}
             _ => self.write_rare(out, event, member).map_err(unreadable)?,
         }
         Ok(())
@@ -139,11 +142,12 @@ impl<'a> Metadata<'a> {
             return Ok(());
         }
         let fields = Correlation::read(event.properties.of(self.data))?;
-        match match member {
+        let field = match member {
             Member::MessageId => fields.message_id,
             Member::CorrelationId => fields.correlation_id,
             _ => fields.content_type,
-        } {
+        };
+        match field {
             Value::Null => Ok(()),
             value => write::value(out, value),
         }

@@ -23,7 +23,7 @@ pub use target::Writer;
 use crate::check::Place;
 use crate::contract::{Error, Host, Rejection, Shaped};
 use crate::expression::Engine;
-use crate::json::{Document, Kind, Parser};
+use crate::json::{Document, Kind, Name, Parser};
 
 /// The value of `split` for a body that is itself the array.
 const WHOLE_BODY: &str = ".";
@@ -39,15 +39,15 @@ pub struct Consumer {
 
 /// Where the array to split is: under this key, or else along this path.
 struct Split {
-    key: String,
-    path: Vec<String>,
+    key: Name,
+    path: Vec<Name>,
 }
 
 impl Consumer {
     pub fn compile(place: &Place<'_>, engine: &mut Engine, name: &str, function: &settings::Consume) -> Self {
         let split = function.split.as_ref().map(|key| Split {
-            key: key.clone(),
-            path: if key == WHOLE_BODY { Vec::new() } else { key.split('.').map(String::from).collect() },
+            key: Name::new(key),
+            path: if key == WHOLE_BODY { Vec::new() } else { key.split('.').map(Name::new).collect() },
         });
         Self {
             decode: function.decode,

@@ -6,11 +6,14 @@ use hubcap_wire::table::Received;
 use super::body::BodyFormat;
 use super::metadata::{Metadata, three_digits};
 use crate::bytes::append;
-use crate::json::{self, Document, Kind};
+use crate::json::{self, Document, Kind, Name};
 
-pub const TIME: &str = "_time";
-pub const ORIGINAL_TIME: &str = "__origTime";
-pub const RAW: &str = "_raw";
+pub static TIME: Name = Name::fixed("\"_time\"");
+pub static ORIGINAL_TIME: Name = Name::fixed("\"__origTime\"");
+pub static RAW: Name = Name::fixed("\"_raw\"");
+
+/// About what an envelope adds to a body.
+pub const OVERHEAD: usize = 256;
 
 /// Up to here a body's `_time` is Unix seconds.
 const MAX_SECONDS: f64 = 1e11;
@@ -47,7 +50,7 @@ impl<'a> Time<'a> {
 impl<'a> Record<'a> {
     #[inline]
     pub fn time(&self) -> Time<'a> {
-        let Some(value) = self.body.get(TIME) else { return Time::Absent };
+        let Some(value) = self.body.get(&TIME) else { return Time::Absent };
         match json::number(value) {
             Some(0.0..=MAX_SECONDS) => Time::Seconds(value),
             Some(millis @ MAX_SECONDS..=MAX_MILLISECONDS) => Time::Milliseconds(value, millis),
@@ -80,6 +83,8 @@ impl<'a> Record<'a> {
         format: Format,
         metadata: &mut Metadata<'_>,
     ) -> Result<(), String> {
+        // Without this, the last brace of a large record would double the buffer.
+        out.reserve(self.body.json.len() + OVERHEAD);
         match format {
             Format::Envelope => {
                 metadata.write_envelope(out, self.event)?;
@@ -101,7 +106,7 @@ impl<'a> Record<'a> {
             (Time::Seconds(_), _) => return out.extend_from_slice(body.json),
             (Time::Absent, Some((_brace, open))) if body.kind() == Kind::Object => {
                 out.extend_from_slice(open);
-                if !body.members.is_empty() {
+                if !body.is_empty() {
                     out.push(b',');
                 }
             }
@@ -121,18 +126,19 @@ impl<'a> Record<'a> {
 
     /// Appends the body with a new `_time` in its old place, and the old value at the end.
     fn write_retimed(&self, out: &mut Vec<u8>, time: Time<'_>, original: &[u8]) {
-        let body = self.body;
         out.push(b'{');
-        for member in body.members.iter().filter(|member| !body.is_named(member, ORIGINAL_TIME)) {
-            json::write_key(out, member.key.of(body.json));
-            if body.is_named(member, TIME) {
+        for member in
+            self.body.members().filter(|member| *member.name() != *ORIGINAL_TIME.as_str().as_bytes())
+        {
+            json::write_key(out, member.key);
+            if *member.name() == *TIME.as_str().as_bytes() {
                 self.write_time(out, time);
             } else {
-                append(out, member.value.of(body.json));
+                append(out, member.value);
             }
             out.push(b',');
         }
-        json::write_key(out, ORIGINAL_TIME.as_bytes());
+        json::write_key(out, ORIGINAL_TIME.as_str().as_bytes());
         append(out, original);
         out.push(b'}');
     }

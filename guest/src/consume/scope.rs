@@ -3,16 +3,16 @@
 use hubcap_wire::table::Span;
 
 use super::metadata::{self, Metadata};
-use super::record::{ORIGINAL_TIME, RAW, Record, TIME};
+use super::record::{ORIGINAL_TIME, RAW, Record};
 use crate::bytes::append;
-use crate::json::{self, Kind, Parser};
+use crate::json::{self, Kind, Name, Parser};
 use crate::template::{Parameters, Values};
 
 /// What a name stands for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     /// A member of the body.
-    Member(String),
+    Member(Name),
     /// The result of an earlier entry of `fields`.
     Field(usize),
     Metadata(metadata::Member),
@@ -29,15 +29,15 @@ impl Source {
     /// What `name` means for the records of the consume function `input_id`.
     pub fn of(name: &str, input_id: &str) -> Self {
         match name {
-            TIME => Self::Time,
-            ORIGINAL_TIME => Self::OriginalTime,
-            RAW => Self::Raw,
+            "_time" => Self::Time,
+            "__origTime" => Self::OriginalTime,
+            "_raw" => Self::Raw,
             "__record" | "__body" => Self::Body,
             "__bodyFormat" => Self::BodyFormat,
             "__inputId" => Self::Constant(json::quoted(input_id)),
             _ => match metadata::MEMBERS.iter().find(|(member, _)| name.strip_prefix("__") == Some(member)) {
                 Some((_, member)) => Self::Metadata(*member),
-                None => Self::Member(name.into()),
+                None => Self::Member(Name::new(name)),
             },
         }
     }
@@ -94,7 +94,9 @@ impl<'a> Scope<'a> {
                 Source::Member(name) => record.body.get(name).unwrap_or_default(),
                 Source::Field(index) => computed.spans.get(*index).map_or(&[], |span| span.of(computed.json)),
                 Source::Constant(json) => json,
-                Source::Raw if record.body.kind() == Kind::Object => record.body.get(RAW).unwrap_or_default(),
+                Source::Raw if record.body.kind() == Kind::Object => {
+                    record.body.get(&RAW).unwrap_or_default()
+                }
                 Source::Raw | Source::Body => record.body.json,
                 Source::BodyFormat => record.format.json(),
                 Source::Metadata(_) | Source::Time | Source::OriginalTime => span.of(&self.written),
@@ -133,7 +135,7 @@ impl<'a> Scope<'a> {
                 Source::OriginalTime => {
                     append(
                         out,
-                        record.time().original().or(record.body.get(ORIGINAL_TIME)).unwrap_or_default(),
+                        record.time().original().or(record.body.get(&ORIGINAL_TIME)).unwrap_or_default(),
                     );
                 }
                 _ => {}

@@ -9,7 +9,7 @@ use super::scope::{Computed, Scope, Source};
 use crate::bytes::append;
 use crate::check::Place;
 use crate::expression::{Engine, Expression};
-use crate::json::{self, Document, Kind, Member};
+use crate::json::{Builder, Document, Kind, Name};
 
 /// An expression, and what its names mean.
 pub struct Step {
@@ -29,7 +29,7 @@ impl Step {
         earlier: &[Field],
     ) -> Option<Self> {
         let expression = engine.compile(place, source)?;
-        let meaning = |name: &str| match earlier.iter().position(|field| field.name == name) {
+        let meaning = |name: &str| match earlier.iter().position(|field| field.name.as_str() == name) {
             Some(index) => Source::Field(index),
             None => Source::of(name, input_id),
         };
@@ -58,9 +58,7 @@ impl Step {
 
 /// An entry of `fields`.
 pub struct Field {
-    name: String,
-    /// The name as the inside of a JSON string.
-    key: Vec<u8>,
+    name: Name,
     step: Step,
 }
 
@@ -76,9 +74,10 @@ pub struct Scratch {
     result: Vec<u8>,
     results: Vec<u8>,
     spans: Vec<Span>,
-    /// For each field, whether it took the place of a member.
-    placed: Vec<bool>,
-    object: Object,
+    /// The index of each member that a field replaces, and of that field if it goes there.
+    replaced: Vec<(usize, Option<usize>)>,
+    added: Vec<usize>,
+    object: Builder,
 }
 
 impl Shaper {
@@ -89,8 +88,8 @@ impl Shaper {
         let mut fields = Vec::new();
         for (name, source) in &function.fields {
             let step = Step::compile(&place.at("fields").at(name), engine, source, input_id, &fields);
-            let key = json::inside(&json::quoted(name)).to_vec();
-            fields.extend(step.map(|step| Field { name: name.clone(), key, step }));
+
+            fields.extend(step.map(|step| Field { name: Name::new(name), step }));
         }
         Self { filter, fields }
     }
@@ -141,90 +140,39 @@ impl Shaper {
 
     /// The body's members in their order, some replaced or removed, and then the new fields.
     fn merge<'a>(&self, scratch: &'a mut Scratch, body: Document<'_>) -> Document<'a> {
-        let Scratch { results, spans, placed, object, .. } = scratch;
-        placed.clear();
-        placed.extend(self.fields.iter().map(|_| false));
-        object.open();
+        let Scratch { results, spans, replaced, added, object, .. } = scratch;
+        replaced.clear();
+        added.clear();
+        for (index, field) in self.fields.iter().enumerate() {
+            let (before, mut end) = (replaced.len(), body.len());
+            while let Some(member) = body.position(&field.name, end) {
+                replaced.push((member, None));
+                end = member;
+            }
+            match replaced.get_mut(before..).and_then(<[_]>::last_mut) {
+                Some((_, first)) => *first = Some(index),
+                None => added.push(index),
+            }
+        }
+        replaced.sort_unstable();
+        let push_field = |object: &mut Builder, index: usize| {
+            if let (Some(field), Some(span)) = (self.fields.get(index), spans.get(index)) {
+                object.push(&field.name, span.of(results));
+            }
+        };
+        object.clear();
         if body.kind() == Kind::Object {
             let mut kept = 0;
-            for (index, member) in body.members.iter().enumerate() {
-                let Some(field) = self.fields.iter().position(|field| body.is_named(member, &field.name))
-                else {
-                    continue;
-                };
-                object.copy(body, kept..index);
-                kept = index + 1;
-                if let (Some(placed @ false), Some(span)) = (placed.get_mut(field), spans.get(field)) {
-                    *placed = true;
-                    object.push(member.key.of(body.json), span.of(results));
-                }
+            for &(member, field) in &*replaced {
+                object.copy(body, kept..member);
+                field.into_iter().for_each(|index| push_field(object, index));
+                kept = member + 1;
             }
-            object.copy(body, kept..body.members.len());
+            object.copy(body, kept..body.len());
         } else if self.fields.iter().all(|field| field.name != RAW) {
-            object.push(RAW.as_bytes(), body.json);
+            object.push(&RAW, body.json);
         }
-        for ((field, span), _) in
-            self.fields.iter().zip(&*spans).zip(&*placed).filter(|(_, placed)| !**placed)
-        {
-            object.push(&field.key, span.of(results));
-        }
-        object.close(body.escapes || self.fields.iter().any(|field| field.key.len() != field.name.len()))
-    }
-}
-
-/// An object being written, with its members' places, so that it need not be scanned.
-#[derive(Debug, Default)]
-struct Object {
-    json: Vec<u8>,
-    members: Vec<Member>,
-}
-
-impl Object {
-    fn open(&mut self) {
-        self.json.clear();
-        self.members.clear();
-    }
-
-    fn separate(&mut self) {
-        self.json.push(if self.json.is_empty() { b'{' } else { b',' });
-    }
-
-    /// Adds a member, unless its value is `undefined`.
-    fn push(&mut self, key: &[u8], value: &[u8]) {
-        if value.is_empty() {
-            return;
-        }
-        self.separate();
-        let key_start = self.json.len() + 1;
-        json::write_key(&mut self.json, key);
-        let value_start = self.json.len();
-        append(&mut self.json, value);
-        let key = Span::between(key_start, key_start + key.len());
-        self.members.push(Member { key, value: Span::between(value_start, self.json.len()) });
-    }
-
-    /// Adds a run of another object's members in one copy.
-    fn copy(&mut self, from: Document<'_>, run: std::ops::Range<usize>) {
-        let members = from.members.get(run).unwrap_or_default();
-        let (Some(first), Some(last)) = (members.first(), members.last()) else { return };
-        self.separate();
-        let quote = first.key.start - 1;
-        let shift = (self.json.len() as u32).wrapping_sub(quote);
-        let moved = |span: Span| Span { start: span.start.wrapping_add(shift), len: span.len };
-        self.members.extend(
-            members.iter().map(|member| Member { key: moved(member.key), value: moved(member.value) }),
-        );
-        append(
-            &mut self.json,
-            Span { start: quote, len: last.value.start + last.value.len - quote }.of(from.json),
-        );
-    }
-
-    fn close(&mut self, escapes: bool) -> Document<'_> {
-        if self.json.is_empty() {
-            self.separate();
-        }
-        self.json.push(b'}');
-        Document { json: &self.json, members: &self.members, escapes }
+        added.iter().for_each(|index| push_field(object, *index));
+        object.finish()
     }
 }

@@ -96,11 +96,11 @@ impl Scratch {
             let map =
                 self.parser.parse(&self.value, true).map_err(|invalid| format!("`{prefix}` is {invalid}"))?;
             self.flattened.clear();
-            for entry in map.members {
-                for piece in [b"\"", prefix.as_bytes(), b".", entry.key.of(map.json), b"\":"] {
+            for entry in map.members() {
+                for piece in [b"\"", prefix.as_bytes(), b".", entry.key, b"\":"] {
                     append(&mut self.flattened, piece);
                 }
-                write_field(&mut self.flattened, entry.value.of(map.json));
+                write_field(&mut self.flattened, entry.value);
             }
             self.map.0 = Some(member);
             std::mem::swap(&mut self.map.1, &mut self.value);
@@ -123,7 +123,7 @@ fn write_field(out: &mut Vec<u8>, value: &[u8]) {
 /// Whether Splunk might refuse the body alone as a blank event.
 fn is_blank(record: &Record<'_>) -> bool {
     match record.body.kind() {
-        Kind::Array | Kind::Object => record.body.members.is_empty(),
+        Kind::Array | Kind::Object => record.body.is_empty(),
         _ => json::text(record.body.json).trim_ascii().is_empty(),
     }
 }

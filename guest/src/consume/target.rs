@@ -6,16 +6,13 @@ use hubcap_settings::{Destination, Format};
 use hubcap_wire::table::Received;
 
 use super::body::BodyFormat;
-use super::record::Record;
+use super::record::{OVERHEAD, Record};
 use super::scope::{Scope, Source};
 use super::splunk::{self, Splunk};
 use crate::check::Place;
 use crate::contract::{Error, Host, Lane};
 use crate::send::{Inherited, Outbox, Sender};
 use crate::template::{self, Compiler, Output, Parameters, Template};
-
-/// About what an envelope adds to a body.
-const RECORD_OVERHEAD: usize = 200;
 
 /// How a destination or send function takes records.
 #[derive(Clone, Debug)]
@@ -92,7 +89,7 @@ impl Target {
         if all && !matches!(self.writer, Writer::Send(_)) {
             collected.table.reserve(events.len());
             if self.needs_body() {
-                let size = |event: &Received| event.body.len.min(1 << 20) as usize + RECORD_OVERHEAD;
+                let size = |event: &Received| event.body.len.min(1 << 20) as usize + OVERHEAD;
                 collected.data.reserve(events.iter().map(size).fold(0, usize::saturating_add).min(8 << 20));
             }
         }

@@ -1,19 +1,18 @@
 //! JSON that stays text. A value is the slice that spells it, so digits and key order never change.
 
+mod block;
+mod document;
 mod repair;
 mod scan;
 #[cfg(test)]
 mod tests;
 mod text;
 
+pub use document::{Builder, Document, Name};
 use hubcap_wire::json as write;
 pub use repair::repair;
-pub use scan::{Invalid, Member};
-pub use text::{
-    append_text, inside, number, text, unescaped, write_integer, write_key, write_number, write_string,
-};
-
-use crate::bytes::same;
+pub use scan::Invalid;
+pub use text::{append_text, inside, number, text, write_integer, write_key, write_number, write_string};
 
 /// The type of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,57 +53,10 @@ impl std::fmt::Display for Kind {
     }
 }
 
-/// Valid JSON on one line, with its outermost members if they were asked for.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Document<'a> {
-    pub json: &'a [u8],
-    pub members: &'a [Member],
-    /// Whether a key might hold an escape.
-    pub escapes: bool,
-}
-
-impl<'a> Document<'a> {
-    /// A value whose members nobody needs.
-    pub fn opaque(json: &'a [u8]) -> Self {
-        Self { json, members: &[], escapes: false }
-    }
-
-    #[inline]
-    pub fn kind(&self) -> Kind {
-        Kind::of(self.json)
-    }
-
-    /// The members' values in order.
-    pub fn values(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let json = self.json;
-        self.members.iter().map(move |member| member.value.of(json))
-    }
-
-    /// Whether `member` has the key `name`.
-    #[inline(always)]
-    pub fn is_named(&self, member: &Member, name: &str) -> bool {
-        if self.escapes && member.key.len as usize >= name.len() {
-            return is_escaped_name(member.key.of(self.json), name);
-        }
-        member.key.len as usize == name.len() && same(member.key.of(self.json), name.as_bytes())
-    }
-
-    /// The value under `name`, if this is an object. Of repeated keys the last counts, as in JavaScript.
-    #[inline]
-    pub fn get(&self, name: &str) -> Option<&'a [u8]> {
-        let member = self.members.iter().rev().find(|member| self.is_named(member, name))?;
-        Some(member.value.of(self.json))
-    }
-}
-
-fn is_escaped_name(key: &[u8], name: &str) -> bool {
-    same(&text::unescaped(key), name.as_bytes())
-}
-
 /// Buffers that are reused from one document to the next.
 #[derive(Debug, Default)]
 pub struct Parser {
-    members: Vec<Member>,
+    starts: Vec<u32>,
     one_line: Vec<u8>,
 }
 
@@ -113,33 +65,34 @@ impl Parser {
     #[inline]
     pub fn parse<'a>(&'a mut self, bytes: &'a [u8], with_members: bool) -> Result<Document<'a>, Invalid> {
         let mut json = trim(bytes);
-        simdutf8::basic::from_utf8(json).map_err(|_| Invalid::Encoding)?;
-        self.members.clear();
+
+        self.starts.clear();
         let scan = if with_members { scan::scan::<true> } else { scan::scan::<false> };
-        let layout = scan(json, &mut self.members)?;
+        let layout = scan(json, &mut self.starts)?;
         if layout.multiline {
             self.one_line.clear();
             compact(&mut self.one_line, json);
             json = &self.one_line;
             if with_members {
-                self.members.clear();
-                scan(json, &mut self.members)?;
+                self.starts.clear();
+                scan(json, &mut self.starts)?;
             }
         }
-        Ok(Document { json, members: &self.members, escapes: layout.escapes })
+        Ok(Document { json, starts: &self.starts, escaped_keys: layout.escaped_keys })
     }
 
     /// Follows keys and array indexes into a value that is part of a [`Document`].
-    pub fn reach<'a>(&mut self, mut value: &'a [u8], path: &[String]) -> Option<&'a [u8]> {
+    pub fn reach<'a>(&mut self, mut value: &'a [u8], path: &[Name]) -> Option<&'a [u8]> {
         for step in path {
-            self.members.clear();
-            let escapes = scan::scan::<true>(value, &mut self.members).ok()?.escapes;
-            let document = Document { json: value, members: &self.members, escapes };
-            let member = match document.kind() {
-                Kind::Array => document.members.get(step.parse::<usize>().ok()?),
-                _ => document.members.iter().rev().find(|member| document.is_named(member, step)),
+            self.starts.clear();
+            let escaped_keys = scan::scan::<true>(value, &mut self.starts).ok()?.escaped_keys;
+            let document = Document { json: value, starts: &self.starts, escaped_keys };
+            let found = match document.kind() {
+                Kind::Array => document.values().nth(step.as_str().parse().ok()?)?,
+                _ => document.get(step)?,
             };
-            value = member?.value.of(value);
+            // `found` is borrowed from the parser too, so it is cut from the value afresh.
+            value = value.get(found.as_ptr().addr() - value.as_ptr().addr()..)?.get(..found.len())?;
         }
         Some(value)
     }

@@ -22,7 +22,7 @@ pub fn repair(out: &mut Vec<u8>, broken: &[u8]) -> bool {
             b'[' if rest.len() < broken.len()
                 && let Some(prose) = bracketed_prose(rest) =>
             {
-                write::lossy_string(out, prose);
+                write::string(out, prose);
                 since(rest, prose.len())
             }
             _ => {
@@ -59,9 +59,11 @@ fn string<'a>(out: &mut Vec<u8>, quote: u8, mut rest: &'a [u8]) -> &'a [u8] {
 }
 
 /// The brackets that `text` begins with, if they hold words and no JSON.
-fn bracketed_prose(text: &[u8]) -> Option<&[u8]> {
+fn bracketed_prose(text: &[u8]) -> Option<&str> {
     let end = 1 + since(text, 1).iter().position(|byte| b"\"'[]{}".contains(byte))?;
     let bracketed = text.get(..=end).filter(|bracketed| bracketed.ends_with(b"]"))?;
     let trailing_comma = text.get(..end)?.trim_ascii_end().ends_with(b",");
-    (!trailing_comma && scan::<false>(bracketed, &mut Vec::new()).is_err()).then_some(bracketed)
+    str::from_utf8(bracketed)
+        .ok()
+        .filter(|_| !trailing_comma && scan::<false>(bracketed, &mut Vec::new()).is_err())
 }

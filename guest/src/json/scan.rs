@@ -1,8 +1,13 @@
-//! Checks JSON in one pass, and finds the members of the outermost object or array.
+//! Checks JSON in one pass, and finds where the members of the outermost object or array start.
+//!
+//! Going token by token costs a mispredicted branch or a deadline check every few bytes. So this takes
+//! 64 bytes at a time as bit masks, as simdjson's first stage does, and states the grammar on the masks:
+//! which token may follow which. Only brackets, escapes and letters are visited one by one.
 
 use hubcap_settings::MAX_JSON_DEPTH;
-use hubcap_wire::table::Span;
-use wide::u8x16;
+
+use super::block::{Block, Carry, WIDTH, between};
+use crate::bytes::since;
 
 /// Why bytes are not accepted as JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,239 +30,253 @@ impl std::fmt::Display for Invalid {
     }
 }
 
-/// A member of an object, or an element of an array.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Member {
-    /// The key without its quotes, still escaped.
-    pub key: Span,
-    /// The value's JSON.
-    pub value: Span,
-}
-
 /// How valid JSON is written.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
     /// It spans several lines.
     pub multiline: bool,
-    /// Some string holds a backslash.
-    pub escapes: bool,
+    /// Some key holds an escape.
+    pub escaped_keys: bool,
 }
 
-const WINDOW: usize = 16;
-
-/// Checks UTF-8 that has no blanks around it. With `MEMBERS`, appends the outermost members.
-pub fn scan<const MEMBERS: bool>(text: &[u8], members: &mut Vec<Member>) -> Result<Layout, Invalid> {
-    let mut padded = [b' '; WINDOW];
-    let bytes = match padded.get_mut(..text.len()) {
+/// Checks text that has no blanks around it. With `MEMBERS`, appends where each outermost member starts.
+pub fn scan<const MEMBERS: bool>(text: &[u8], starts: &mut Vec<u32>) -> Result<Layout, Invalid> {
+    let mut padded = [b' '; WIDTH];
+    let blocks = match padded.get_mut(..text.len()) {
         Some(start) => {
             start.copy_from_slice(text);
             &padded
         }
         None => text,
     };
-    let mut scanner = Scanner { bytes, at: 0, layout: Layout::default(), too_deep: false };
-    match scanner.value::<MEMBERS>(members) {
-        Some(()) if scanner.at == text.len() => Ok(scanner.layout),
-        _ if scanner.too_deep => Err(Invalid::TooDeep),
-        _ => Err(Invalid::Syntax(scanner.at.min(text.len()))),
+    let mut scanner = Scanner::new(text);
+    let mut high_bits = 0;
+    while scanner.start < text.len()
+        && let Some(block) = Block::at(blocks, scanner.start)
+    {
+        high_bits |= block.high_bits();
+        let (errors, mut members) = scanner.block(block);
+        if errors != 0 {
+            let at = scanner.place(errors);
+            return Err(if at == scanner.too_deep_at { Invalid::TooDeep } else { Invalid::Syntax(at) });
+        }
+        if MEMBERS && members != 0 {
+            push_places(starts, scanner.start as u32, &mut members);
+        }
+        scanner.start += WIDTH;
     }
+    if !scanner.is_complete() {
+        return Err(Invalid::Syntax(text.len()));
+    }
+    if high_bits != 0 && simdutf8::basic::from_utf8(text).is_err() {
+        return Err(Invalid::Encoding);
+    }
+    Ok(scanner.layout)
 }
 
+/// Appends the place of each mark, eight at a time so that their number is seldom branched on.
+#[inline(always)]
+fn push_places(places: &mut Vec<u32>, start: u32, marks: &mut u64) {
+    let length = places.len() + marks.count_ones() as usize;
+    let mut next = || {
+        let place = start + marks.trailing_zeros();
+        *marks &= marks.wrapping_sub(1);
+        place
+    };
+    while places.len() < length {
+        places.extend_from_slice(&[next(), next(), next(), next(), next(), next(), next(), next()]);
+    }
+    places.truncate(length);
+}
+
+/// What one block leaves for the next.
+#[derive(Default)]
 struct Scanner<'a> {
-    /// At least one window long.
-    bytes: &'a [u8],
-    at: usize,
+    text: &'a [u8],
+    /// Where the block starts.
+    start: usize,
     layout: Layout,
-    too_deep: bool,
+    /// All ones inside a string.
+    in_string: u64,
+    /// The block's first byte is escaped.
+    escaped: u64,
+    depth: usize,
+    /// One bit per open level, innermost lowest: whether it is an object.
+    objects: u128,
+    too_deep_at: usize,
+    /// A member or element may start at the next token.
+    member: Carry,
+    /// The next token must start a value or a key.
+    value: Carry,
+    key: Carry,
+    backslash: Carry,
+    atom: Carry,
+    letter: Carry,
+    minus: Carry,
+    point: Carry,
+    fraction: Carry,
+    leading_zero: Carry,
 }
 
-// The sandbox checks its deadline at every call and every turn of a loop. So all of this is
-// inlined, and a token of ordinary length is passed without a loop.
-impl Scanner<'_> {
+/// What the brackets say of each byte of a block.
+struct Nesting {
+    opening: u64,
+    in_object: u64,
+    /// Directly inside the outermost brackets.
+    outermost: u64,
+    /// Inside no brackets.
+    outside: u64,
+    errors: u64,
+}
+
+impl<'a> Scanner<'a> {
     #[inline(always)]
-    fn value<const MEMBERS: bool>(&mut self, members: &mut Vec<Member>) -> Option<()> {
-        let mut depth = 0;
-        // One bit per open level, innermost lowest: whether it is an object.
-        let mut objects = 0u128;
-        let (mut key, mut start) = (Span::EMPTY, 0);
+    fn new(text: &'a [u8]) -> Self {
+        Self { text, too_deep_at: usize::MAX, value: Carry(1), ..Self::default() }
+    }
+
+    #[inline(always)]
+    fn is_complete(&self) -> bool {
+        self.depth == 0 && self.in_string | self.value.0 | self.minus.0 | self.point.0 == 0
+    }
+
+    /// Where the first of `marks` is in the text.
+    #[inline(always)]
+    fn place(&self, marks: u64) -> usize {
+        self.start + marks.trailing_zeros() as usize
+    }
+
+    /// The block's errors, and the starts of its outermost members.
+    #[inline(always)]
+    fn block(&mut self, block: Block) -> (u64, u64) {
+        let unescaped = !std::mem::take(&mut self.escaped);
+        let mut quotes = block.equal(b'"') & unescaped;
+        let (mut errors, mut backslashes, mut controls) = (0, 0, 0);
+        if block.is_unusual() {
+            (backslashes, controls) = (block.equal(b'\\'), block.controls());
+            errors = self.escapes(backslashes & unescaped, &mut quotes);
+        } else if quotes == 0 && self.in_string != 0 {
+            return (0, 0);
+        }
+        let strings = between(quotes) ^ self.in_string;
+        self.in_string = (strings as i64 >> 63) as u64;
+        let mut bare = block.all() & !(strings | quotes | block.equal(b' '));
+        if controls != 0 {
+            let line_ends = block.equal(b'\n') | block.equal(b'\r');
+            self.layout.multiline |= line_ends != 0;
+            errors |= controls & (strings | !(line_ends | block.equal(b'\t')));
+            bare &= !controls;
+        }
+        let (brackets, commas, colons) =
+            (bare & block.brackets(), bare & block.equal(b','), bare & block.equal(b':'));
+        let (atom_starts, atom_errors) = self.atoms(block, bare & !(brackets | commas | colons));
+        let nesting = self.nest(brackets);
+
+        let (string_starts, closing) = (strings & quotes, brackets & !nesting.opening);
+        let values = string_starts | atom_starts | nesting.opening;
+        let tokens = values | closing | commas | colons;
+        let members = self.member.next_of(tokens, commas | nesting.opening) & !closing;
+        let needed = self.value.next_of(tokens, commas | colons);
+        let keys = members & nesting.in_object;
+        errors |= atom_errors | nesting.errors | commas & nesting.outside;
+        errors |=
+            values ^ (members | needed) | keys & !string_starts | colons ^ self.key.next_of(tokens, keys);
+        if backslashes | self.backslash.0 != 0 {
+            self.layout.escaped_keys |= self.backslash.next_of(tokens, backslashes) & colons != 0;
+        }
+        (errors, members & nesting.outermost)
+    }
+
+    /// Takes escaped quotes out of `quotes`, and marks bad escapes.
+    #[inline(always)]
+    fn escapes(&mut self, mut backslashes: u64, quotes: &mut u64) -> u64 {
+        let mut errors = 0;
+        while backslashes != 0 {
+            let backslash = lowest(backslashes);
+            errors |= backslash & all_if(escape_length(since(self.text, self.place(backslash))).is_none());
+            *quotes &= !(backslash << 1);
+            backslashes &= !(backslash | backslash << 1);
+            self.escaped = backslash >> 63;
+        }
+        errors
+    }
+
+    /// Where each number and word starts, and what is wrong in them.
+    #[inline(always)]
+    fn atoms(&mut self, block: Block, atoms: u64) -> (u64, u64) {
+        let starts = atoms & !self.atom.next_byte(atoms);
+        let (digits, points, minus) =
+            (atoms & block.digits(), atoms & block.equal(b'.'), starts & block.equal(b'-'));
+        let (after_minus, after_point) = (self.minus.next_byte(minus), self.point.next_byte(points));
+        let leading_zeros = (starts | after_minus) & block.equal(b'0');
+        let mut errors = (after_minus | after_point) & !digits
+            | points & (starts | self.fraction.next_of(!digits, points))
+            | digits & self.leading_zero.next_byte(leading_zeros);
+        let letters = atoms & !(digits | points | minus);
+        let mut runs = letters & !self.letter.next_byte(letters);
+        while runs != 0 {
+            let (run, text) = (lowest(runs), since(self.text, self.place(runs)));
+            let rest = if run & starts != 0 { after_word(text) } else { after_exponent(text) };
+            errors |= run & all_if(!matches!(rest, Some([] | [b',' | b'}' | b']' | ..=b' ', ..])));
+            runs ^= run;
+        }
+        (starts, errors)
+    }
+
+    #[inline(always)]
+    fn nest(&mut self, mut brackets: u64) -> Nesting {
+        let mut nesting = Nesting { opening: 0, in_object: 0, outermost: 0, outside: 0, errors: 0 };
+        // The bytes that no level has been given yet. A bracket has the level of the byte before it.
+        let mut rest = u64::MAX;
         loop {
-            if objects & 1 == 1 {
-                self.expect(b'"')?;
-                let key_start = self.at;
-                self.string()?;
-                if MEMBERS && depth == 1 {
-                    key = Span::between(key_start, self.at - 1);
-                }
-                self.expect(b':')?;
+            let stretch = rest & (brackets ^ brackets.wrapping_sub(1));
+            nesting.in_object |= stretch & all_if(self.objects & 1 == 1);
+            nesting.outermost |= stretch & all_if(self.depth == 1);
+            nesting.outside |= stretch & all_if(self.depth == 0);
+            if brackets == 0 {
+                return nesting;
             }
-            let first = self.token()?;
-            if MEMBERS && depth == 1 {
-                start = self.at;
-            }
-            if first == b'"' {
-                self.at += 1;
-                self.string()?;
-            } else if first <= b'9' {
-                self.number(first)?;
-            } else if first | 0x20 == b'{' {
-                if depth == MAX_JSON_DEPTH {
-                    self.too_deep = true;
-                    return None;
-                }
-                self.at += 1;
-                // Both closing brackets come two after their opening ones.
-                if self.token()? != first + 2 {
-                    depth += 1;
-                    objects = objects << 1 | u128::from(first == b'{');
-                    continue;
-                }
-                self.at += 1;
+            let (bracket, at) = (lowest(brackets), self.place(brackets));
+            let byte = self.text.get(at).copied().unwrap_or_default();
+            let (opens, is_object) = (byte & 2 != 0, byte & 0x20 != 0);
+            if opens && self.depth < MAX_JSON_DEPTH {
+                nesting.opening |= bracket;
+                (self.depth, self.objects) = (self.depth + 1, self.objects << 1 | u128::from(is_object));
+            } else if !opens && self.depth > 0 && is_object == (self.objects & 1 == 1) {
+                (self.depth, self.objects) = (self.depth - 1, self.objects >> 1);
             } else {
-                self.word()?;
+                self.too_deep_at = if opens { at } else { usize::MAX };
+                nesting.errors = bracket;
+                return nesting;
             }
-            loop {
-                if depth == 0 {
-                    return Some(());
-                }
-                if MEMBERS && depth == 1 {
-                    members.push(Member { key, value: Span::between(start, self.at) });
-                }
-                if self.token()? == b',' {
-                    self.at += 1;
-                    break;
-                }
-                self.expect(if objects & 1 == 1 { b'}' } else { b']' })?;
-                depth -= 1;
-                objects >>= 1;
-            }
+            (rest, brackets) = (rest ^ stretch, brackets ^ bracket);
         }
     }
+}
 
-    #[inline(always)]
-    fn peek(&self) -> Option<u8> {
-        self.bytes.get(self.at).copied()
-    }
+#[inline(always)]
+fn lowest(marks: u64) -> u64 {
+    marks & marks.wrapping_neg()
+}
 
-    /// Passes blanks, and gives the byte after them.
-    #[inline(always)]
-    fn token(&mut self) -> Option<u8> {
-        let mut byte = self.peek()?;
-        if byte > b' ' {
-            return Some(byte);
-        }
-        loop {
-            match byte {
-                b' ' | b'\t' => {}
-                b'\n' | b'\r' => self.layout.multiline = true,
-                _ => return None,
-            }
-            self.at += 1;
-            byte = self.peek()?;
-            if byte > b' ' {
-                return Some(byte);
-            }
-        }
-    }
+#[inline(always)]
+fn all_if(condition: bool) -> u64 {
+    u64::from(condition).wrapping_neg()
+}
 
-    #[inline(always)]
-    fn expect(&mut self, wanted: u8) -> Option<()> {
-        (self.peek()? == wanted || self.token()? == wanted).then(|| self.at += 1)
-    }
+#[inline(always)]
+fn after_word(text: &[u8]) -> Option<&[u8]> {
+    // `false` is compared without its first letter, so that the three words take no branch between them.
+    let is_false = text.first() == Some(&b'f');
+    let (word, rest) = since(text, usize::from(is_false)).split_first_chunk::<4>()?;
+    ((word == b"alse") & is_false | ((word == b"true") | (word == b"null")) & !is_false).then_some(rest)
+}
 
-    /// One bit for each of the next sixteen bytes that `test` marks. Bits past the end are clear.
-    #[inline(always)]
-    fn marks(&self, test: impl Fn(u8x16) -> u8x16) -> u32 {
-        if let Some(window) = self.bytes.get(self.at..).and_then(<[u8]>::first_chunk::<WINDOW>) {
-            return test(u8x16::from_array(*window)).to_bitmask();
-        }
-        let overlap = self.at + WINDOW - self.bytes.len();
-        let last = self.bytes.last_chunk::<WINDOW>().copied().unwrap_or_default();
-        test(u8x16::from_array(last)).to_bitmask() >> overlap.min(WINDOW)
-    }
-
-    /// Passes up to one window of ordinary characters.
-    #[inline(always)]
-    fn plain(&mut self) {
-        let special = self.marks(|window| {
-            // Flipping this bit puts the quote just above the control characters, and the space above that.
-            let flipped = window ^ u8x16::splat(2);
-            flipped.min(u8x16::splat(0x20)).simd_eq(flipped) | window.simd_eq(u8x16::splat(b'\\'))
-        });
-        self.at += (special | 1 << WINDOW).trailing_zeros() as usize;
-    }
-
-    /// Passes the rest of a string, with its closing quote.
-    #[inline(always)]
-    fn string(&mut self) -> Option<()> {
-        self.plain();
-        let mut byte = self.peek()?;
-        while byte != b'"' {
-            match byte {
-                b'\\' => self.escape()?,
-                ..b' ' => return None,
-                _ => {}
-            }
-            self.plain();
-            byte = self.peek()?;
-        }
-        self.at += 1;
-        Some(())
-    }
-
-    #[inline(always)]
-    fn escape(&mut self) -> Option<()> {
-        self.layout.escapes = true;
-        self.at += escape_length(self.bytes.get(self.at..)?)?;
-        Some(())
-    }
-
-    #[inline(always)]
-    fn number(&mut self, first: u8) -> Option<()> {
-        self.at += usize::from(first == b'-');
-        let (leading, start) = (self.peek()?, self.at);
-        self.digits()?;
-        if leading == b'0' && self.at > start + 1 {
-            self.at = start + 1;
-            return None;
-        }
-        if self.peek() == Some(b'.') {
-            self.at += 1;
-            self.digits()?;
-        }
-        if self.peek().is_some_and(|byte| byte | 0x20 == b'e') {
-            self.at += 1;
-            self.at += usize::from(matches!(self.peek()?, b'+' | b'-'));
-            self.digits()?;
-        }
-        Some(())
-    }
-
-    /// Passes one digit or more.
-    #[inline(always)]
-    fn digits(&mut self) -> Option<()> {
-        let run = self
-            .marks(|window| {
-                let value = window ^ u8x16::splat(b'0');
-                value.min(u8x16::splat(9)).simd_eq(value)
-            })
-            .trailing_ones() as usize;
-        self.at += run;
-        if run == WINDOW {
-            self.at += self.bytes.get(self.at..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        }
-        (run > 0).then_some(())
-    }
-
-    #[inline(always)]
-    fn word(&mut self) -> Option<()> {
-        let rest = self.bytes.get(self.at..)?;
-        self.at += match u32::from_le_bytes(*rest.first_chunk()?) {
-            word if word == u32::from_le_bytes(*b"true") || word == u32::from_le_bytes(*b"null") => 4,
-            word if word == u32::from_le_bytes(*b"fals") && rest.get(4) == Some(&b'e') => 5,
-            _ => return None,
-        };
-        Some(())
-    }
+#[inline(always)]
+fn after_exponent(text: &[u8]) -> Option<&[u8]> {
+    let ([b'e' | b'E', b'+' | b'-', digits @ ..] | [b'e' | b'E', digits @ ..]) = text else { return None };
+    let count = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    digits.get(count..).filter(|_| count > 0)
 }
 
 /// The length of the escape that `text` begins with, if it is one that JSON has.

@@ -37,7 +37,7 @@ fn assert_agrees(bytes: &[u8]) {
 }
 
 #[test]
-fn agrees_with_serde_json_on_every_short_text() {
+fn agrees_with_serde_json_on_every_short_text_across_a_block_boundary() {
     const ALPHABET: &[u8] = b"{}[]\":,01-.e\\ ";
     for length in 0..=4 {
         for number in 0..ALPHABET.len().pow(length) {
@@ -45,7 +45,14 @@ fn agrees_with_serde_json_on_every_short_text() {
                 .map(|place| ALPHABET[number / ALPHABET.len().pow(place) % ALPHABET.len()])
                 .collect();
             assert_agrees(&text);
-            assert_agrees(&[b"[\"past one window\",", &text[..], b"]"].concat());
+            // Put each of its bytes at the end of a block, and the text's end there too.
+            for padding in (56..63).filter(|_| length < 4).chain([56 + number % 11 % 7]) {
+                let blanks = vec![b' '; padding];
+                assert_agrees(&[b"[", &blanks[..], &text, b"]"].concat());
+                assert_agrees(&[b"{\"", &blanks[..], b"\":", &text, b"}"].concat());
+                assert_agrees(&[b"\"", &blanks[..], &text].concat());
+                assert_agrees(&[&vec![b'1'; padding + 1][..], &text].concat());
+            }
         }
     }
 }
@@ -75,13 +82,13 @@ proptest! {
         prop_assert_eq!(document.json, value.to_string().into_bytes());
         match &value {
             Value::Object(members) => {
-                prop_assert_eq!(document.members.len(), members.len());
+                prop_assert_eq!(document.len(), members.len());
                 for (key, member) in members {
-                    prop_assert_eq!(document.get(key).unwrap(), member.to_string().into_bytes());
+                    prop_assert_eq!(document.get(&Name::new(key)).unwrap(), member.to_string().into_bytes());
                 }
             }
             Value::Array(elements) => prop_assert!(document.values().eq(elements.iter().map(|element| element.to_string().into_bytes()))),
-            _ => prop_assert!(document.members.is_empty()),
+            _ => prop_assert!(document.is_empty()),
         }
     }
 

@@ -85,9 +85,8 @@ impl Sender {
             Err(invalid) => return Err(format!("the parameters are {invalid}")),
         };
         if form == CallForm::Parameters {
-            for member in object.members {
-                self.parameters
-                    .find(&String::from_utf8_lossy(&json::unescaped(member.key.of(object.json))))?;
+            for member in object.members() {
+                self.parameters.find(&String::from_utf8_lossy(&member.name()))?;
             }
         }
         let mut values = Values::new();

@@ -116,10 +116,7 @@ impl Header {
         };
         let Some(sample) = sample else { return };
         let checked = parse_properties(&mut scratch.parser, &sample).and_then(|properties| {
-            let mut members = properties.members.iter();
-            members.try_for_each(|member| {
-                property(&mut Vec::new(), member.key.of(properties.json), member.value.of(properties.json))
-            })
+            properties.members().try_for_each(|member| property(&mut Vec::new(), member.key, member.value))
         });
         if let Err(problem) = checked {
             place
@@ -231,15 +228,15 @@ fn parse_properties<'a>(parser: &'a mut Parser, json: &'a [u8]) -> Result<Docume
 }
 
 fn write_properties(out: &mut Vec<u8>, properties: Document<'_>, trace: Option<&[u8]>) -> Result<(), String> {
-    if properties.members.is_empty() && trace.is_none() {
+    if properties.is_empty() && trace.is_none() {
         return Ok(());
     }
     write::descriptor(out, code::APPLICATION_PROPERTIES);
     let map = Compound::open(out);
     let mut keys = SmallVec::<[_; 8]>::new();
-    for member in properties.members {
-        let key = json::unescaped(member.key.of(properties.json));
-        property(out, &key, member.value.of(properties.json))?;
+    for member in properties.members() {
+        let key = member.name();
+        property(out, &key, member.value)?;
         keys.push(key);
     }
     for key in TRACE_KEYS {

@@ -239,9 +239,9 @@ fn trees(value: &[u8]) -> (Value, Value) {
             (Value::Array(values), Value::Array(digits))
         }
         Kind::Object => {
-            let members = parser.parse(value, true).unwrap_or_default().members.iter().map(|member| {
-                let key = string(&json::unescaped(member.key.of(value)));
-                let (value, digits) = trees(member.value.of(value));
+            let members = parser.parse(value, true).unwrap_or_default().members().map(|member| {
+                let key = string(&member.name());
+                let (value, digits) = trees(member.value);
                 ((key.clone(), value), (key, digits))
             });
             let (values, digits) = members.unzip();

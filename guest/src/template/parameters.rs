@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::check::{Place, did_you_mean};
 use crate::contract;
-use crate::json::{self, Kind, Parser};
+use crate::json::{self, Kind, Name, Parser};
 
 /// The JSON of each parameter, in the order of [`Parameters::list`]. An absent one has no bytes.
 pub type Values<'a> = SmallVec<[&'a [u8]; 16]>;
@@ -16,8 +16,9 @@ pub type Values<'a> = SmallVec<[&'a [u8]; 16]>;
 #[derive(Clone, Debug)]
 pub struct Parameter {
     pub name: String,
+    key: Name,
     /// For a path: the parameter that it reaches into, and the steps.
-    pub within: Option<(usize, Vec<String>)>,
+    pub within: Option<(usize, Vec<Name>)>,
     pub kind: Option<ParameterType>,
     required: bool,
     default: Vec<u8>,
@@ -63,7 +64,7 @@ impl Parameters {
         self.expect_structure(root_index);
         let root_required = self.declaration(root).and_then(|known| known.required);
         let required = self.is_required(name).or(root_required).unwrap_or(!self.optional_by_default);
-        self.index(name, Some((root_index, path.split('.').map(String::from).collect())), required)
+        self.index(name, Some((root_index, path.split('.').map(Name::new).collect())), required)
     }
 
     /// Notes that the parameter has to be an array or object.
@@ -81,11 +82,12 @@ impl Parameters {
         self.declaration(name).map(|known| known.default.is_none() && known.required.unwrap_or(true))
     }
 
-    fn index(&mut self, name: &str, within: Option<(usize, Vec<String>)>, required: bool) -> usize {
+    fn index(&mut self, name: &str, within: Option<(usize, Vec<Name>)>, required: bool) -> usize {
         let index = self.list.iter().position(|parameter| parameter.name == name).unwrap_or_else(|| {
             let known = self.declaration(name).cloned().unwrap_or_default();
             self.list.push(Parameter {
                 name: name.into(),
+                key: Name::new(name),
                 within,
                 kind: known.kind,
                 required,
@@ -175,12 +177,12 @@ impl Parameters {
         &'a self,
         values: &mut Values<'a>,
         parser: &mut Parser,
-        given: impl Fn(usize, &str) -> Option<&'a [u8]>,
+        given: impl Fn(usize, &Name) -> Option<&'a [u8]>,
     ) -> Result<(), String> {
         values.clear();
         for (index, parameter) in self.list.iter().enumerate() {
             let value = match &parameter.within {
-                None => given(index, &parameter.name),
+                None => given(index, &parameter.key),
                 Some((root, path)) => values.get(*root).and_then(|root| parser.reach(root, path)),
             };
             let typed = !matches!(parameter.kind, None | Some(ParameterType::Json));
@@ -241,7 +243,9 @@ impl Parameter {
             (Some(ParameterType::Number | ParameterType::Boolean | ParameterType::Json), Ok(json)) => {
                 json.to_vec()
             }
-            (None, Ok(json)) if self.structured => json.to_vec(),
+            (None, Ok(json)) if self.structured && matches!(Kind::of(json), Kind::Array | Kind::Object) => {
+                json.to_vec()
+            }
             // In text and inside a string, these read the same as the text that they came from.
             (None, Ok(json))
                 if json == text.as_bytes() && matches!(Kind::of(json), Kind::Number | Kind::Boolean) =>
