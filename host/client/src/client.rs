@@ -129,7 +129,10 @@ impl Client {
     /// The delays between attempts of one call.
     pub fn backoff(&self) -> Backoff {
         let retry = self.options().retry;
-        Backoff::new(Duration::from_millis(retry.initial_interval_ms), Duration::from_millis(retry.backoff_limit_ms))
+        Backoff::new(
+            Duration::from_millis(retry.initial_interval_ms),
+            Duration::from_millis(retry.backoff_limit_ms),
+        )
     }
 
     /// Counts a failed attempt, and waits as long as `backoff` and the service ask.
@@ -159,7 +162,9 @@ impl Client {
         let mut backoff = self.backoff();
         loop {
             match attempt().await {
-                Err(error) if self.may_retry(&error, &backoff) => self.wait_to_retry(&error, &mut backoff).await,
+                Err(error) if self.may_retry(&error, &backoff) => {
+                    self.wait_to_retry(&error, &mut backoff).await
+                }
                 result => return result,
             }
         }
@@ -168,7 +173,8 @@ impl Client {
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>, Error> {
         let asked_at = Instant::now();
         let mut line = self.0.line.lock().await;
-        if let Some(connection) = line.connection.as_ref().filter(|connection| !connection.lifeline.is_cut()) {
+        if let Some(connection) = line.connection.as_ref().filter(|connection| !connection.lifeline.is_cut())
+        {
             return Ok(connection.clone());
         }
         // Everyone who waited during an attempt shares its failure.
@@ -201,8 +207,12 @@ impl Client {
     pub(crate) fn name_the_entity(&self, error: Error, partition: Option<&str>) -> Error {
         let hub = &self.options().hub;
         match (error.kind, partition) {
-            (ErrorKind::NoSuchPartition, Some(id)) => error.context(format!("hub '{hub}' has no partition '{id}'")),
-            (ErrorKind::NotFound, Some(id)) => error.context(format!("hub '{hub}', partition '{id}' was not found")),
+            (ErrorKind::NoSuchPartition, Some(id)) => {
+                error.context(format!("hub '{hub}' has no partition '{id}'"))
+            }
+            (ErrorKind::NotFound, Some(id)) => {
+                error.context(format!("hub '{hub}', partition '{id}' was not found"))
+            }
             (ErrorKind::NotFound, None) => error.context(format!("hub '{hub}' was not found")),
             _ => error,
         }

@@ -62,7 +62,9 @@ impl Connection {
                 .max_frame_size(FRAME_BYTES as u32)
                 .channel_max(Sessions::LAST_CHANNEL)
                 .idle_time_out(u32::try_from(idle).unwrap_or(u32::MAX))
-                .properties(about.into_iter().map(|(key, value)| (key.into(), value.into())).collect::<Fields>())
+                .properties(
+                    about.into_iter().map(|(key, value)| (key.into(), value.into())).collect::<Fields>(),
+                )
                 .open_with_stream(stream)
                 .await
                 .map_err(|error| match error {
@@ -74,8 +76,9 @@ impl Connection {
             Ok::<_, Error>((handle, control, cbs))
         };
         let (host, port) = options.address();
-        let (handle, control, cbs) =
-            handshake.await.map_err(|error| lifeline.cut(error).context(format!("opening AMQP to {host}:{port}")))?;
+        let (handle, control, cbs) = handshake
+            .await
+            .map_err(|error| lifeline.cut(error).context(format!("opening AMQP to {host}:{port}")))?;
 
         let timeout = Duration::from_millis(options.retry.request_timeout_ms);
         let tokens = Arc::new(Tokens::new(cbs, options.credential.clone(), timeout));
@@ -135,7 +138,8 @@ impl Connection {
             let this = self.clone();
             let attach = tokio::spawn(async move {
                 let attach = || async {
-                    RequestLink::attach(&mut *this.control.lock().await, "$management", this.lifeline.clone()).await
+                    RequestLink::attach(&mut *this.control.lock().await, "$management", this.lifeline.clone())
+                        .await
                 };
                 this.bounded(this.management.get_or_try_init(attach)).await.map(|_| ())
             });

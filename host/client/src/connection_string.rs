@@ -54,10 +54,12 @@ pub(crate) enum Access {
 impl ConnectionString {
     /// Reads a connection string. No error repeats any part of it.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let invalid = |problem: &str| Error::new(ErrorKind::Invalid, format!("the connection string {problem}"));
+        let invalid =
+            |problem: &str| Error::new(ErrorKind::Invalid, format!("the connection string {problem}"));
         let mut pairs = Vec::new();
         for part in text.trim().trim_matches(['"', '\'']).split(';').filter(|part| !part.trim().is_empty()) {
-            let (key, value) = part.split_once('=').ok_or_else(|| invalid("has a part that is not Key=Value"))?;
+            let (key, value) =
+                part.split_once('=').ok_or_else(|| invalid("has a part that is not Key=Value"))?;
             pairs.push((key.trim(), value.trim()));
         }
         let get = |key: &str| {
@@ -65,21 +67,25 @@ impl ConnectionString {
             found.map(|(_, value)| *value).filter(|value| !value.is_empty())
         };
         let endpoint = match (get("Endpoint"), get("HostName")) {
-            (Some(address), _) => {
-                Endpoint::parse(address).ok_or_else(|| invalid("has an Endpoint that is not sb://host[:port]"))?
-            }
+            (Some(address), _) => Endpoint::parse(address)
+                .ok_or_else(|| invalid("has an Endpoint that is not sb://host[:port]"))?,
             (None, Some(_)) => {
-                return Err(invalid("is an IoT Hub's; use the Event Hub-compatible one under Built-in endpoints"));
+                return Err(invalid(
+                    "is an IoT Hub's; use the Event Hub-compatible one under Built-in endpoints",
+                ));
             }
             (None, None) => return Err(invalid("has no Endpoint")),
         };
-        let access = match (get("SharedAccessKeyName"), get("SharedAccessKey"), get("SharedAccessSignature")) {
+        let access = match (get("SharedAccessKeyName"), get("SharedAccessKey"), get("SharedAccessSignature"))
+        {
             (Some(name), Some(key), None) => Access::Key { name: name.to_owned(), key: key.into() },
             (None, None, Some(signature)) => Access::Signature(signature.into()),
             (_, _, Some(_)) => return Err(invalid("has both a key and a SharedAccessSignature")),
             (Some(_), None, None) => return Err(invalid("has no SharedAccessKey")),
             (None, Some(_), None) => return Err(invalid("has no SharedAccessKeyName")),
-            (None, None, None) => return Err(invalid("has neither a SharedAccessKey nor a SharedAccessSignature")),
+            (None, None, None) => {
+                return Err(invalid("has neither a SharedAccessKey nor a SharedAccessSignature"));
+            }
         };
         Ok(Self {
             endpoint,

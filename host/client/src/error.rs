@@ -75,7 +75,9 @@ impl Error {
                 ErrorKind::BadPosition
             }
             "amqp:link:message-size-exceeded" => ErrorKind::TooLarge,
-            "com.microsoft:entity-disabled" | "amqp:not-allowed" | "amqp:not-implemented" => ErrorKind::Refused,
+            "com.microsoft:entity-disabled" | "amqp:not-allowed" | "amqp:not-implemented" => {
+                ErrorKind::Refused
+            }
             _ => ErrorKind::Interrupted,
         };
         Self::new(kind, format!("{} ({condition})", without_signatures(description)))
@@ -97,7 +99,8 @@ impl Error {
         let Value::Described(mut described) = field else { return Ok(Self::interrupted(otherwise)) };
         described.skip()?;
         let mut fields = described.list()?;
-        let mut text = || fields.field().map(|value| String::from_utf8_lossy(value.text().unwrap_or_default()));
+        let mut text =
+            || fields.field().map(|value| String::from_utf8_lossy(value.text().unwrap_or_default()));
         Ok(Self::from_condition(&text()?, &text()?))
     }
 }

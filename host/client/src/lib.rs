@@ -11,6 +11,7 @@ mod management;
 mod pump;
 mod receive;
 mod request;
+mod screen;
 mod send;
 mod socket;
 mod token;

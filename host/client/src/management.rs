@@ -57,7 +57,8 @@ impl Client {
         let last_sequence_number = number("last_enqueued_sequence_number")?;
         Ok(PartitionInfo {
             id: id.to_owned(),
-            is_empty: last_sequence_number < 0 || field(&reply, "is_partition_empty") == Some(&Value::Bool(true)),
+            is_empty: last_sequence_number < 0
+                || field(&reply, "is_partition_empty") == Some(&Value::Bool(true)),
             beginning_sequence_number: number("begin_sequence_number")?,
             last_sequence_number,
             last_offset: field(&reply, "last_enqueued_offset").and_then(text).unwrap_or_else(|| "-1".into()),

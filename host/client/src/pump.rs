@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Error;
 use crate::receive::{Router, Sessions};
+use crate::screen::Screen;
 use crate::socket::Stream;
 
 const READ_BYTES: usize = 256 << 10;
@@ -116,11 +117,13 @@ pub(crate) fn start(
     let outbox = Arc::<Outbox>::default();
     let sessions = Arc::new(Sessions::new(outbox.clone()));
     let (library_reads, library) = tokio::io::duplex(READ_BYTES);
-    let stream = tokio::io::join(library_reads, LibraryWriter { outbox: outbox.clone(), partial: Vec::new() });
+    let stream =
+        tokio::io::join(library_reads, LibraryWriter { outbox: outbox.clone(), partial: Vec::new() });
     let inbound = Inbound {
         router: Router::new(sessions.clone()),
         sessions: sessions.clone(),
         outbox: outbox.clone(),
+        screen: Screen::default(),
         library,
         for_library: Vec::new(),
         idle_timeout,
@@ -160,6 +163,7 @@ struct Inbound {
     router: Router,
     sessions: Arc<Sessions>,
     outbox: Arc<Outbox>,
+    screen: Screen,
     library: DuplexStream,
     for_library: Vec<u8>,
     idle_timeout: Duration,
@@ -196,7 +200,10 @@ impl Inbound {
                 if std::mem::take(&mut heard) {
                     silent_since = now;
                 } else if now - silent_since >= self.idle_timeout {
-                    return Err(Error::interrupted(format!("the hub was silent for {:?}", self.idle_timeout)));
+                    return Err(Error::interrupted(format!(
+                        "the hub was silent for {:?}",
+                        self.idle_timeout
+                    )));
                 }
                 self.send_heartbeats();
                 timer.as_mut().reset(now + self.beat);
@@ -223,13 +230,13 @@ impl Inbound {
         while let Some((unit, length)) = frame::split(rest, LARGEST_FRAME)? {
             let Some((whole, after)) = rest.split_at_checked(length) else { break };
             rest = after;
-            let taken = match unit {
-                Unit::Frame(frame) if frame.kind == frame::AMQP => self.take(frame)?,
-                _ => false,
-            };
-            if !taken {
-                self.for_library.extend_from_slice(whole);
+            if let Unit::Frame(frame) = unit {
+                if frame.kind == frame::AMQP && self.take(frame)? {
+                    continue;
+                }
+                self.screen.check(frame)?;
             }
+            self.for_library.extend_from_slice(whole);
         }
         self.router.wake_readers();
         Ok(bytes.len() - rest.len())

@@ -29,7 +29,11 @@ pub(crate) struct RequestLink {
 }
 
 impl RequestLink {
-    pub async fn attach(session: &mut SessionHandle<()>, node: &str, lifeline: Arc<Lifeline>) -> Result<Self, Error> {
+    pub async fn attach(
+        session: &mut SessionHandle<()>,
+        node: &str,
+        lifeline: Arc<Lifeline>,
+    ) -> Result<Self, Error> {
         let id = uuid::Uuid::new_v4();
         // Servers find the reply link by its name or by its target, so the two are the same.
         let reply_to = format!("{}-{id}", node.trim_start_matches('$'));
@@ -38,7 +42,13 @@ impl RequestLink {
         let receiver = receiver.attach(session).await.map_err(Error::interrupted)?;
         let waiting = Arc::<Waiting>::default();
         let replies = tokio::spawn(hand_out_replies(receiver, waiting.clone(), lifeline.clone()));
-        Ok(Self { sender: sender.into(), reply_to, waiting, lifeline, _replies: AbortOnDropHandle::new(replies) })
+        Ok(Self {
+            sender: sender.into(),
+            reply_to,
+            waiting,
+            lifeline,
+            _replies: AbortOnDropHandle::new(replies),
+        })
     }
 
     /// Returns the body of a reply whose status is a success.
@@ -61,9 +71,9 @@ impl RequestLink {
         let delivery = delivery.map_err(|error| self.lifeline.cut(error.into()))?;
         let refusal = async {
             match delivery.await {
-                Ok(Outcome::Rejected(rejected)) => {
-                    rejected.error.map_or_else(|| Error::interrupted("the hub rejected a request"), Error::from)
-                }
+                Ok(Outcome::Rejected(rejected)) => rejected
+                    .error
+                    .map_or_else(|| Error::interrupted("the hub rejected a request"), Error::from),
                 Err(error) => self.lifeline.cut(error.into()),
                 Ok(_) => std::future::pending().await,
             }
@@ -79,7 +89,9 @@ async fn hand_out_replies(mut receiver: Receiver, waiting: Arc<Waiting>, lifelin
     loop {
         let reply: Reply = match receiver.recv::<Body<Value>>().await {
             Ok(delivery) => delivery.into_message(),
-            Err(error) => return drop(lifeline.cut(Error::interrupted(format!("a reply link was lost: {error}")))),
+            Err(error) => {
+                return drop(lifeline.cut(Error::interrupted(format!("a reply link was lost: {error}"))));
+            }
         };
         if let Some(MessageId::String(id)) = reply.properties.as_ref().and_then(|p| p.correlation_id.as_ref())
             && let Some(caller) = waiting.lock().remove(id)
@@ -92,8 +104,10 @@ async fn hand_out_replies(mut receiver: Receiver, waiting: Arc<Waiting>, lifelin
 fn body_of(reply: Reply) -> Result<Value, Error> {
     let properties = reply.application_properties.unwrap_or_default().0;
     // Event Hubs writes hyphens and Service Bus camel case.
-    let get = |names: [&str; 2]| names.iter().find_map(|name| properties.get(*name)).cloned().map(Value::from);
-    let description = get(["status-description", "statusDescription"]).as_ref().and_then(text).unwrap_or_default();
+    let get =
+        |names: [&str; 2]| names.iter().find_map(|name| properties.get(*name)).cloned().map(Value::from);
+    let description =
+        get(["status-description", "statusDescription"]).as_ref().and_then(text).unwrap_or_default();
     let condition = get(["error-condition", "errorCondition"]).as_ref().and_then(text);
     match (get(["status-code", "statusCode"]).as_ref().and_then(integer), reply.body) {
         (Some(200..=299), Body::Value(AmqpValue(value))) => Ok(value),

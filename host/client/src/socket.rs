@@ -14,7 +14,9 @@ pub(crate) async fn open(options: &ClientOptions) -> Result<Box<dyn Stream>, Err
         Error::new(ErrorKind::Unreachable, format!("{step} {host}:{port}: {}", hubcap_net::describe(cause)))
     };
     let network = &options.network;
-    let dial = || async { network.connect(host, port).await.map_err(|error| unreachable("cannot connect to", &error)) };
+    let dial = || async {
+        network.connect(host, port).await.map_err(|error| unreachable("cannot connect to", &error))
+    };
     let stream: Box<dyn Stream> = if options.tls {
         let mut secured = network.secure(dial().await?, host).await;
         // A gateway shows its own certificate, and a plain forwarder shows the namespace's.

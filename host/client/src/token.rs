@@ -56,7 +56,11 @@ pub struct SharedAccess {
 impl SharedAccess {
     /// Begins with `parsed`, which was read from `source`.
     pub fn new(source: Secret, parsed: &ConnectionString, lifetime: Option<Duration>) -> Self {
-        Self { source, access: Mutex::new(parsed.access.clone()), lifetime: lifetime.unwrap_or(DEFAULT_LIFETIME) }
+        Self {
+            source,
+            access: Mutex::new(parsed.access.clone()),
+            lifetime: lifetime.unwrap_or(DEFAULT_LIFETIME),
+        }
     }
 }
 
@@ -66,7 +70,8 @@ impl TokenSource for SharedAccess {
         let now = SystemTime::now();
         let (secret, expiry) = match &*self.access.lock() {
             Access::Key { name, key } => {
-                let expiry = (now + self.lifetime).duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() + 1;
+                let expiry =
+                    (now + self.lifetime).duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() + 1;
                 (sign(audience, name, key, expiry), expiry)
             }
             Access::Signature(signature) => (signature.clone(), expiry_of(signature)?),
@@ -77,7 +82,8 @@ impl TokenSource for SharedAccess {
 
     /// Takes only the key from the new text, so a rewritten file cannot move the connection.
     fn invalidate(&self) {
-        if let Some(parsed) = self.source.read().ok().and_then(|text| ConnectionString::parse(text.expose_secret()).ok())
+        if let Some(parsed) =
+            self.source.read().ok().and_then(|text| ConnectionString::parse(text.expose_secret()).ok())
         {
             *self.access.lock() = parsed.access;
         }
@@ -107,7 +113,12 @@ mod tests {
 
     #[test]
     fn signs_as_microsofts_python_sdk_does() {
-        let token = sign("sb://contoso.servicebus.windows.net/hub1", "send", &"c2VjcmV0LWtleQ==".into(), 1_900_000_000);
+        let token = sign(
+            "sb://contoso.servicebus.windows.net/hub1",
+            "send",
+            &"c2VjcmV0LWtleQ==".into(),
+            1_900_000_000,
+        );
         assert_eq!(
             token.expose_secret(),
             "SharedAccessSignature sr=sb%3A%2F%2Fcontoso.servicebus.windows.net%2Fhub1\

@@ -58,7 +58,8 @@ impl Tokens {
                 continue;
             }
             let now = Instant::now();
-            let is_due = |(audience, held): (&String, &Held)| (held.renew_at <= now).then(|| audience.clone());
+            let is_due =
+                |(audience, held): (&String, &Held)| (held.renew_at <= now).then(|| audience.clone());
             let due: Vec<String> = self.held.lock().iter().filter_map(is_due).collect();
             futures_util::future::join_all(due.iter().map(|audience| self.renew_one(audience))).await;
         }

@@ -64,9 +64,10 @@ impl Network {
                 io::Error::new(io::ErrorKind::InvalidInput, format!("ca_file {}: {cause}", path.display()))
             };
             let pem = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
-            network.extra_roots = CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes())
-                .collect::<Result<_, _>>()
-                .map_err(|_| unusable(&"it is not valid PEM"))?;
+            network.extra_roots =
+                CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes())
+                    .collect::<Result<_, _>>()
+                    .map_err(|_| unusable(&"it is not valid PEM"))?;
             if network.extra_roots.is_empty() {
                 return Err(unusable(&"it holds no PEM certificate"));
             }
@@ -123,9 +124,11 @@ impl Network {
             return Ok(config.clone());
         }
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let verifier =
-            rustls_platform_verifier::Verifier::new_with_extra_roots(self.extra_roots.clone(), provider.clone())
-                .map_err(io::Error::other)?;
+        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(
+            self.extra_roots.clone(),
+            provider.clone(),
+        )
+        .map_err(io::Error::other)?;
         let config = rustls::ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?

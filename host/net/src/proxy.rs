@@ -11,7 +11,12 @@ use url::Url;
 const MAX_REPLY_BYTES: usize = 16 << 10;
 
 /// Asks the proxy on `stream` to connect it to `host`.
-pub(crate) async fn tunnel(mut stream: TcpStream, proxy: &Url, host: &str, port: u16) -> io::Result<TcpStream> {
+pub(crate) async fn tunnel(
+    mut stream: TcpStream,
+    proxy: &Url,
+    host: &str,
+    port: u16,
+) -> io::Result<TcpStream> {
     let mut request = format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n");
     if !proxy.username().is_empty() {
         let login = format!("{}:{}", proxy.username(), proxy.password().unwrap_or_default());

@@ -11,6 +11,9 @@ pub struct Checkpoint {
     pub offset: Option<String>,
     /// When the hub was made, in Unix milliseconds, to tell it from a later hub of the same name.
     pub hub_created_at: Option<i64>,
+    /// When it was last reset, in Unix milliseconds. Later checkpoints carry it on, so that a former owner
+    /// cannot undo a reset, and a table can tell a reset from a crash.
+    pub reset_at: Option<i64>,
     /// Filled in on reading, and ignored on writing.
     pub written_at: Option<SystemTime>,
 }
@@ -27,14 +30,14 @@ pub enum Advance {
 impl Checkpoint {
     /// The position before the first event, as Microsoft's processors understand it.
     pub fn before_first(hub_created_at: Option<i64>) -> Self {
-        Self { sequence_number: Some(-1), offset: Some("-1".into()), hub_created_at, written_at: None }
+        Self { sequence_number: Some(-1), offset: Some("-1".into()), hub_created_at, ..Self::default() }
     }
 
     /// Whether writing `next` over this one would go backwards.
     pub(crate) fn is_ahead_of(&self, next: &Self) -> bool {
         match (self.hub_created_at, next.hub_created_at) {
             (Some(stored), Some(next)) if stored != next => stored > next,
-            _ => self.sequence_number > next.sequence_number,
+            _ => self.reset_at > next.reset_at || self.sequence_number > next.sequence_number,
         }
     }
 

@@ -46,6 +46,16 @@ impl EventBatch {
         batch
     }
 
+    /// A copy of some events, which counts against no budget.
+    pub fn excerpt(&self, range: std::ops::Range<usize>) -> Self {
+        let rows = self.rows().get(range).unwrap_or_default();
+        let mut excerpt = Self::from_messages(rows.iter().map(|row| row.message.of(self.data())));
+        for (copy, row) in excerpt.rows_mut().iter_mut().zip(rows) {
+            copy.set_sequence_number(row.sequence_number());
+        }
+        excerpt
+    }
+
     /// The buffer that [`rows`](Self::rows) point into.
     pub fn data(&self) -> &[u8] {
         &self.chunk.data

@@ -12,7 +12,13 @@ const OPENING_WINDOW: u32 = 256;
 pub(super) const HANDLE: u32 = 0;
 pub(super) const OUTGOING_WINDOW: u32 = 1;
 
-pub(super) fn write(out: &mut Vec<u8>, channel: u16, address: &str, from: &Position, options: &ReceiveOptions) {
+pub(super) fn write(
+    out: &mut Vec<u8>,
+    channel: u16,
+    address: &str,
+    from: &Position,
+    options: &ReceiveOptions,
+) {
     performative(out, channel, code::BEGIN, |out| {
         write::null(out); // remote-channel
         write::uint(out, 0); // next-outgoing-id
@@ -40,7 +46,12 @@ pub(super) fn write(out: &mut Vec<u8>, channel: u16, address: &str, from: &Posit
 }
 
 /// Appends a frame of one performative; `fields` says how many it wrote.
-pub(super) fn performative(out: &mut Vec<u8>, channel: u16, code: u64, fields: impl FnOnce(&mut Vec<u8>) -> u32) {
+pub(super) fn performative(
+    out: &mut Vec<u8>,
+    channel: u16,
+    code: u64,
+    fields: impl FnOnce(&mut Vec<u8>) -> u32,
+) {
     frame::write(out, frame::AMQP, channel, |out| {
         write::descriptor(out, code);
         write::list(out, fields);

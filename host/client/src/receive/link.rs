@@ -85,7 +85,12 @@ impl Link {
     }
 
     #[inline]
-    pub fn on_frame(&mut self, performative: u64, mut body: Reader<'_>, out: &mut Vec<u8>) -> Result<(), Malformed> {
+    pub fn on_frame(
+        &mut self,
+        performative: u64,
+        mut body: Reader<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Malformed> {
         match performative {
             code::TRANSFER => {
                 let transfer = Transfer::read(&mut body)?;
@@ -97,7 +102,12 @@ impl Link {
     }
 
     #[cold]
-    fn on_control(&mut self, performative: u64, mut body: Reader<'_>, out: &mut Vec<u8>) -> Result<(), Malformed> {
+    fn on_control(
+        &mut self,
+        performative: u64,
+        mut body: Reader<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Malformed> {
         if performative == code::FLOW {
             self.on_flow(Flow::read(&mut body)?, out);
             return Ok(());
@@ -345,6 +355,10 @@ impl Link {
     /// Also true when nothing more can arrive until a batch is taken.
     pub fn has_full_batch(&self) -> bool {
         !self.full.is_empty() || self.failure.is_some() || self.window == 0 || self.credit == 0
+    }
+
+    pub fn frames_received(&self) -> u32 {
+        self.next_incoming_id
     }
 
     pub fn has_ended(&self) -> bool {

@@ -14,6 +14,7 @@ use std::time::Duration;
 pub use batch::{Event, EventBatch};
 pub use budget::Budget;
 pub(crate) use sessions::{Router, Sessions};
+use tokio::time::Instant;
 
 use self::link::Link;
 use self::sessions::Session;
@@ -63,12 +64,20 @@ pub struct Receiver {
     connection: Arc<Connection>,
     audience: String,
     max_wait: Duration,
+    /// Kept here, so that a caller who cancels and asks again does not restart the wait.
+    partial_deadline: Option<Instant>,
 }
 
 impl Client {
     /// Makes one attempt to open a link to `partition`.
-    pub async fn receiver(&self, partition: &str, from: &Position, options: &ReceiveOptions) -> Result<Receiver, Error> {
-        let address = format!("{}/ConsumerGroups/{}/Partitions/{partition}", self.options().hub, options.group);
+    pub async fn receiver(
+        &self,
+        partition: &str,
+        from: &Position,
+        options: &ReceiveOptions,
+    ) -> Result<Receiver, Error> {
+        let address =
+            format!("{}/ConsumerGroups/{}/Partitions/{partition}", self.options().hub, options.group);
         let audience = self.options().audience(&address);
         let lease = options.budget.lease();
         let connection = self.connection().await?;
@@ -79,13 +88,21 @@ impl Client {
                 Link::new(channel, options, lease)
             })?;
             let (connection, audience) = (connection.clone(), audience.clone());
-            let receiver = Receiver { session, connection, audience, max_wait: options.max_wait };
+            let receiver = Receiver {
+                session,
+                connection,
+                audience,
+                max_wait: options.max_wait,
+                partial_deadline: None,
+            };
             receiver.session.wait(|link| link.attached()).await.map(|()| receiver)
         };
         connection.authorized(&audience, attach).await.map_err(|error| match error.kind {
-            ErrorKind::NotFound => {
-                error.context(format!("consumer group '{}' of hub '{}' was not found", options.group, self.options().hub))
-            }
+            ErrorKind::NotFound => error.context(format!(
+                "consumer group '{}' of hub '{}' was not found",
+                options.group,
+                self.options().hub
+            )),
             _ => self.name_the_entity(error, Some(partition)),
         })
     }
@@ -104,7 +121,9 @@ impl Receiver {
         if !self.max_wait.is_zero() {
             session.wait(has_news).await;
             let is_full = |link: &mut Link| link.has_full_batch().then_some(());
-            let _ = tokio::time::timeout(self.max_wait, session.wait(is_full)).await;
+            let deadline = *self.partial_deadline.get_or_insert_with(|| Instant::now() + self.max_wait);
+            let _ = tokio::time::timeout_at(deadline, session.wait(is_full)).await;
+            self.partial_deadline = None;
         }
         session.wait(has_news).await;
         let chunk = session.with(|link, out| link.take(out));
@@ -115,6 +134,11 @@ impl Receiver {
     /// How many events have arrived and wait to be taken.
     pub fn buffered(&self) -> usize {
         self.session.with(|link, _| link.buffered())
+    }
+
+    /// A count that moves with every frame, and so also while one large event is arriving.
+    pub fn frames_received(&self) -> u32 {
+        self.session.with(|link, _| link.frames_received())
     }
 
     /// Whether the link asks for nothing because the batches that it gave out fill its share of memory.

@@ -53,12 +53,12 @@ struct Registry {
 }
 
 impl Sessions {
-    /// The library counts its sessions up from 0 and never has this many.
-    const FIRST_CHANNEL: u16 = 8;
-    pub const LAST_CHANNEL: u16 = 4999;
+    /// The library counts its channels up from 0, and these count down from here.
+    pub const LAST_CHANNEL: u16 = 4095;
 
     pub fn new(outbox: Arc<Outbox>) -> Self {
-        let registry = Registry { by_our_channel: HashMap::new(), last_channel: Self::LAST_CHANNEL, failure: None };
+        let registry =
+            Registry { by_our_channel: HashMap::new(), last_channel: Self::LAST_CHANNEL, failure: None };
         Self { outbox, registry: registry.into() }
     }
 
@@ -80,9 +80,12 @@ impl Sessions {
         if let Some(failure) = &registry.failure {
             return Err(failure.clone());
         }
-        let channel = (Self::FIRST_CHANNEL..=registry.last_channel)
+        let channel = (registry.last_channel / 4 + 1..=registry.last_channel)
+            .rev()
             .find(|channel| !registry.by_our_channel.contains_key(channel))
-            .ok_or_else(|| Error::new(ErrorKind::Quota, "the hub allows no more sessions on this connection"))?;
+            .ok_or_else(|| {
+                Error::new(ErrorKind::Quota, "the hub allows no more sessions on this connection")
+            })?;
         let mut frames = Vec::new();
         let state = Mutex::new((open(channel, &mut frames), Vec::new()));
         let session = Arc::new(Session { state, changed: Notify::new(), outbox: self.outbox.clone() });

@@ -117,7 +117,9 @@ struct Sent {
 
 impl Sent {
     fn properties(&self) -> ApplicationProperties {
-        ApplicationProperties(self.properties.iter().map(|(k, v)| (k.clone(), SimpleValue::Long(*v))).collect())
+        ApplicationProperties(
+            self.properties.iter().map(|(k, v)| (k.clone(), SimpleValue::Long(*v))).collect(),
+        )
     }
 
     fn frames(&self, id: u32) -> Vec<Vec<u8>> {
@@ -235,7 +237,9 @@ fn reads_every_legal_spelling_of_a_transfer() {
     let list = [&[0xd0, 0, 0, 0, fields.len() as u8 + 4, 0, 0, 0, 6], fields].concat();
     let data = [&[0, 0xa3, 16][..], b"amqp:data:binary", &[0xb0, 0, 0, 0, 2], b"hi"].concat();
     let mut peer = Peer::attached(&Budget::new(1 << 20), 0);
-    for descriptor in [[&[0, 0xa3, 18][..], b"amqp:transfer:list"].concat(), vec![0, 0x80, 0, 0, 0, 0, 0, 0, 0, 0x14]] {
+    for descriptor in
+        [[&[0, 0xa3, 18][..], b"amqp:transfer:list"].concat(), vec![0, 0x80, 0, 0, 0, 0, 0, 0, 0, 0x14]]
+    {
         peer.sends(&[descriptor, list.clone(), data.clone()].concat()).unwrap();
     }
     let batches = peer.drain();

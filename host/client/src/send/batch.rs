@@ -36,8 +36,9 @@ impl OutgoingBatch {
     pub fn new(data: Vec<u8>, rows: Vec<Outgoing>) -> Result<Self, Error> {
         let mut checked = Outgoing::default();
         for (index, row) in rows.iter().enumerate() {
-            check(row, &checked, &data)
-                .map_err(|problem| Error::new(ErrorKind::Invalid, format!("event {index} to send: {problem}")))?;
+            check(row, &checked, &data).map_err(|problem| {
+                Error::new(ErrorKind::Invalid, format!("event {index} to send: {problem}"))
+            })?;
             checked = *row;
         }
         Ok(Self { data, rows, is_encoded: false })
@@ -55,7 +56,12 @@ impl OutgoingBatch {
                 write::descriptor(data, code::DATA);
                 write::binary(data, event.message());
             }
-            batch.rows.push(Outgoing { origin, key, body: Span::between(start, data.len()), ..Outgoing::default() });
+            batch.rows.push(Outgoing {
+                origin,
+                key,
+                body: Span::between(start, data.len()),
+                ..Outgoing::default()
+            });
         }
         batch
     }

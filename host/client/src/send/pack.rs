@@ -75,7 +75,8 @@ pub(super) fn pack(route: &Route, queue: &mut VecDeque<Run>, limit: usize, targe
             runs.push(run.take_front(taken));
         }
         if let Some(size) = too_large {
-            let message = format!("the event is too large: {size} bytes encoded, and the hub's limit is {limit}");
+            let message =
+                format!("the event is too large: {size} bytes encoded, and the hub's limit is {limit}");
             run.take_front(1).fail(Fate::Rejected, &Arc::new(Error::new(ErrorKind::TooLarge, message)));
         } else if !run.events.is_empty() {
             break;
@@ -123,6 +124,7 @@ fn envelope(route: &Route, sections: Vec<Data>) -> Sendable<Body<Value>> {
         let key = String::from_utf8_lossy(&route.key).into_owned();
         MessageAnnotations::builder().insert("x-opt-partition-key", key).build()
     });
-    let message = Message::builder().message_annotations(annotations).body(Body::Data(Batch::new(sections))).build();
+    let message =
+        Message::builder().message_annotations(annotations).body(Body::Data(Batch::new(sections))).build();
     Sendable { message, message_format: code::BATCH_FORMAT, settled: Some(false) }
 }

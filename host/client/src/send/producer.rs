@@ -104,7 +104,10 @@ impl Scheduler {
         let mut events = submission.batch.iter().peekable();
         while let Some(first) = events.next() {
             let mut count = 1;
-            while events.next_if(|event| event.key == first.key && event.partition == first.partition).is_some() {
+            while events
+                .next_if(|event| event.key == first.key && event.partition == first.partition)
+                .is_some()
+            {
                 count += 1;
             }
             let lane = self.lanes.entry(Route::of(&first)).or_insert_with_key(|route| {
@@ -130,7 +133,8 @@ impl Scheduler {
                 },
             };
             let Some(queue) = self.lanes.get_mut(&route) else { continue };
-            let target = if route.is_ordered() { self.target } else { self.target.min(UNORDERED_REQUEST_BYTES) };
+            let target =
+                if route.is_ordered() { self.target } else { self.target.min(UNORDERED_REQUEST_BYTES) };
             let request = pack(&route, queue, limit, target);
             if request.is_none() || !route.is_ordered() {
                 self.requeue(route);
@@ -153,7 +157,12 @@ impl Scheduler {
         let events: usize = runs.iter().map(|run| run.events.len()).sum();
         match result {
             Ok(()) => runs.into_iter().for_each(|run| run.succeed(unanswered)),
-            Err(error) if error.kind == ErrorKind::TooLarge && events > 1 && !unanswered && self.failure.is_none() => {
+            Err(error)
+                if error.kind == ErrorKind::TooLarge
+                    && events > 1
+                    && !unanswered
+                    && self.failure.is_none() =>
+            {
                 self.target = self.target.min(bytes / 2);
                 let lane = self.lanes.entry(route.clone()).or_insert_with_key(|route| {
                     self.ready.push_back(route.clone());

@@ -42,7 +42,8 @@ impl Transmitter {
     pub async fn size_limit(&self, partition: Option<&str>) -> Result<usize, Error> {
         let mut backoff = self.client.backoff();
         loop {
-            let attempt = async { self.client.sender_link(&*self.client.connection().await?, partition).await };
+            let attempt =
+                async { self.client.sender_link(&*self.client.connection().await?, partition).await };
             match attempt.await {
                 Ok(link) => return Ok(link.limit),
                 Err(error) => self.wait_or_give_up(error, partition, &mut backoff).await?,
@@ -54,7 +55,8 @@ impl Transmitter {
         let (mut backoff, mut unanswered) = (self.client.backoff(), false);
         let result = loop {
             let Err(error) = self.attempt(request, &mut unanswered).await else { break Ok(()) };
-            if let Err(error) = self.wait_or_give_up(error, request.route.partition_id(), &mut backoff).await {
+            if let Err(error) = self.wait_or_give_up(error, request.route.partition_id(), &mut backoff).await
+            {
                 break Err(error);
             }
         };
@@ -77,7 +79,8 @@ impl Transmitter {
             Ok(Outcome::Accepted(_)) => Ok(()),
             Ok(Outcome::Rejected(rejected)) => {
                 let error = rejected.error.map(Error::from);
-                let error = error.unwrap_or_else(|| Error::new(ErrorKind::Refused, "the hub rejected the events"));
+                let error =
+                    error.unwrap_or_else(|| Error::new(ErrorKind::Refused, "the hub rejected the events"));
                 // The service's own timeouts and faults do not say whether it had stored the events.
                 *unanswered |= error.kind == ErrorKind::Interrupted;
                 if error.kind == ErrorKind::Unauthorized {
@@ -94,7 +97,12 @@ impl Transmitter {
         }
     }
 
-    async fn wait_or_give_up(&self, error: Error, partition: Option<&str>, backoff: &mut Backoff) -> Result<(), Error> {
+    async fn wait_or_give_up(
+        &self,
+        error: Error,
+        partition: Option<&str>,
+        backoff: &mut Backoff,
+    ) -> Result<(), Error> {
         let goes_on = match &self.patience {
             _ if is_rejection(&error, partition) => false,
             // A link that outlived its token, or its key, deserves one try with a fresh one.

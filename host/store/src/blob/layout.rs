@@ -14,6 +14,7 @@ pub(crate) const OWNER: &str = "ownerid";
 const OFFSET: &str = "offset";
 const SEQUENCE_NUMBER: &str = "sequencenumber";
 const HUB_CREATED_AT: &str = "hubcreatedat";
+const RESET_AT: &str = "resetat";
 /// What .NET writes when it has only a sequence number.
 const NO_OFFSET: &str = "no offset";
 
@@ -33,6 +34,7 @@ pub(crate) fn metadata(checkpoint: &Checkpoint) -> Result<Metadata, Error> {
     let mut metadata =
         Metadata::from([(OFFSET.into(), offset.into()), (SEQUENCE_NUMBER.into(), sequence_number)]);
     metadata.extend(checkpoint.hub_created_at.map(|time| (HUB_CREATED_AT.into(), time.to_string())));
+    metadata.extend(checkpoint.reset_at.map(|time| (RESET_AT.into(), time.to_string())));
     Ok(metadata)
 }
 
@@ -48,6 +50,7 @@ pub(crate) fn checkpoint(entry: &Entry) -> Result<Option<Checkpoint>, Error> {
         sequence_number: number(SEQUENCE_NUMBER)?.filter(|number| *number != i64::MIN),
         offset: text(OFFSET).filter(|offset| *offset != NO_OFFSET).map(str::to_owned),
         hub_created_at: number(HUB_CREATED_AT)?,
+        reset_at: number(RESET_AT)?,
         written_at: entry.modified,
     };
     Ok(checkpoint.has_position().then_some(checkpoint))
@@ -130,8 +133,9 @@ mod tests {
             sequence_number in prop::option::of(-1..i64::MAX),
             offset in prop::option::of("[!-~]{1,20}"),
             hub_created_at: Option<i64>,
+            reset_at: Option<i64>,
         ) {
-            let written = Checkpoint { sequence_number, offset, hub_created_at, written_at: None };
+            let written = Checkpoint { sequence_number, offset, hub_created_at, reset_at, written_at: None };
             let read = metadata(&written).ok().and_then(|metadata| {
                 let (name, age) = (String::new(), Duration::ZERO);
                 checkpoint(&Entry { name, metadata, etag: None, modified: None, age, leased: false }).unwrap()

@@ -36,7 +36,7 @@ fn at(sequence_number: i64) -> Checkpoint {
         sequence_number: Some(sequence_number),
         offset,
         hub_created_at: Some(1000),
-        written_at: None,
+        ..Checkpoint::default()
     }
 }
 

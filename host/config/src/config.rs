@@ -1,0 +1,174 @@
+//! A configuration that has been parsed and not yet judged.
+
+use std::path::{Path, PathBuf};
+
+use hubcap_settings::{Catalog, Destination, Function, Identity, Secret, Settings};
+use serde_json::{Value, json};
+
+use crate::redact::{self, Redacted, Unset};
+use crate::source::Source;
+use crate::{Policy, Problem, Problems, reach};
+
+/// The largest configuration or policy.
+pub const MAX_CONFIG_BYTES: usize = 1 << 20;
+
+/// A configuration in TOML, or the same shape in JSON.
+#[derive(Clone)]
+pub struct Config {
+    source: Source,
+    value: Value,
+    path: Option<PathBuf>,
+    base: PathBuf,
+}
+
+impl std::fmt::Debug for Config {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Config").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+impl Config {
+    /// Reads a file. Paths in it are relative to its folder.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Problems> {
+        let (source, path) = (Source::read(path.as_ref())?, path.as_ref());
+        let base = path.parent().map(Path::to_path_buf).unwrap_or_default();
+        Ok(Self { value: source.parse()?, source, path: Some(path.to_owned()), base })
+    }
+
+    /// Reads text. Paths in it are relative to the working folder.
+    pub fn parse(text: &str) -> Result<Self, Problems> {
+        let source = Source::new("configuration", text)?;
+        Ok(Self { value: source.parse()?, source, path: None, base: PathBuf::new() })
+    }
+
+    /// A configuration of one connection, named `default`, whose connection string is in `variable`.
+    pub fn from_env(variable: &str) -> Self {
+        let value = json!({ "connections": { "default": { "connection_string": { "env": variable } } } });
+        Self { source: Source::empty(variable), value, path: None, base: PathBuf::new() }
+    }
+
+    /// The file that it was read from.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// The folder that its paths are relative to.
+    pub fn base_dir(&self) -> &Path {
+        &self.base
+    }
+
+    /// The keys of its `connections` table.
+    pub fn connection_labels(&self) -> Vec<&str> {
+        let connections = self.value.get("connections").and_then(Value::as_object);
+        connections.into_iter().flat_map(|table| table.keys()).map(String::as_str).collect()
+    }
+
+    /// Adds a function, or replaces the one of that name.
+    pub fn set_function(&mut self, name: &str, function: &Function) {
+        let mut function = json!(function);
+        if let Some(keys) = function.as_object_mut() {
+            keys.retain(|_, value| !value.is_null());
+        }
+        self.set(&["functions", name], function);
+    }
+
+    /// Sets the value at `path`, making tables on the way.
+    pub fn set(&mut self, path: &[&str], value: Value) {
+        let slot = path.iter().try_fold(&mut self.value, |table, key| {
+            Some(table.as_object_mut()?.entry(*key).or_insert_with(|| json!({})))
+        });
+        if let Some(slot) = slot {
+            *slot = value;
+        }
+    }
+
+    /// What the connector may see. It reads only the secrets that `policy` grants.
+    pub fn redacted(&self, policy: &Policy, unset: Unset) -> Redacted {
+        redact::redact(&self.value, &self.base, policy, unset)
+    }
+
+    /// Places each `(path, message, fix)` in the file.
+    pub fn locate(&self, found: impl IntoIterator<Item = (Vec<String>, String, String)>) -> Vec<Problem> {
+        self.source.locate(found)
+    }
+
+    /// The settings with their secrets, and with paths that no longer depend on the file's folder.
+    pub fn settings(&self) -> Result<Settings, Problem> {
+        // The library's message would quote the value, which may be a secret.
+        let mut settings: Settings = serde::Deserialize::deserialize(&self.value).map_err(|_| {
+            let message = "a value has the wrong type or is missing".into();
+            self.source.problem(None, &[], message, "run `hubcap validate` with the built-in connector")
+        })?;
+        anchor(&mut settings, &self.base);
+        Ok(settings)
+    }
+
+    /// Everything in `settings` that `policy` does not grant. It touches no network.
+    pub fn refusals(&self, settings: &Settings, policy: &Policy) -> Vec<Problem> {
+        self.locate(reach::refusals(settings, policy))
+    }
+}
+
+fn anchor(settings: &mut Settings, base: &Path) {
+    let path = |path: Option<&mut PathBuf>| path.into_iter().for_each(|path| *path = base.join(&*path));
+    let secret = |secret: Option<&mut Secret>| {
+        secret.into_iter().for_each(|secret| anchor_secret(secret, base, false))
+    };
+    let identity = |identity: &mut Identity| {
+        secret(identity.client_secret.as_mut());
+        secret(identity.client_certificate_password.as_mut());
+        identity.client_certificate.iter_mut().for_each(|certificate| anchor_secret(certificate, base, true));
+    };
+    let local = |place: Option<&mut String>| {
+        for place in place.into_iter().filter(|place| !place.contains("://")) {
+            *place = base.join(&*place).to_string_lossy().into_owned();
+        }
+    };
+    for connection in settings.connections.values_mut() {
+        secret(connection.connection_string.as_mut());
+        secret(connection.proxy.as_mut());
+        secret(connection.checkpoint.connection_string.as_mut());
+        identity(&mut connection.identity);
+        identity(&mut connection.checkpoint.identity);
+        path(connection.ca_file.as_mut());
+    }
+    for destination in settings.destinations.values_mut() {
+        match destination {
+            Destination::File(file) => path(Some(&mut file.path)),
+            Destination::SplunkHec(splunk) => {
+                secret(Some(&mut splunk.token));
+                secret(splunk.proxy.as_mut());
+                path(splunk.ca_file.as_mut());
+            }
+            Destination::Http(http) => {
+                http.headers
+                    .values_mut()
+                    .chain([&mut http.url])
+                    .chain(&mut http.proxy)
+                    .for_each(|s| secret(Some(s)));
+                path(http.ca_file.as_mut());
+            }
+            Destination::Iceberg(table) => {
+                secret(table.token.as_mut());
+                secret(table.storage_connection_string.as_mut());
+                identity(&mut table.identity);
+                path(table.ca_file.as_mut());
+                if table.catalog == Catalog::Sql {
+                    local(table.warehouse.as_mut());
+                    local(table.uri.as_mut());
+                }
+            }
+            Destination::Stdout(_) | Destination::EventHub(_) => {}
+        }
+    }
+}
+
+pub(crate) fn anchor_secret(secret: &mut Secret, base: &Path, is_certificate: bool) {
+    match secret {
+        Secret::File { file } => *file = base.join(&*file),
+        Secret::Text(path) if is_certificate && !path.contains("-----BEGIN") => {
+            *secret = Secret::File { file: base.join(path) };
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,179 @@
+//! Makes the copy of a configuration that the connector sees.
+//!
+//! It keeps only what the schema knows to be no secret, so a secret under a misspelt key stays out too.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use hubcap_client::ConnectionString;
+use hubcap_settings::{Secret, Settings};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Policy;
+use crate::config::anchor_secret;
+
+static SCHEMA: LazyLock<Value> = LazyLock::new(Settings::schema);
+
+/// A configuration with no secrets in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Redacted {
+    /// The configuration as JSON.
+    pub json: String,
+    /// What is known of each secret.
+    pub secrets: Vec<SecretFacts>,
+}
+
+/// What is known of a secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SecretFacts {
+    /// Its place in the configuration.
+    pub path: Vec<String>,
+    /// Why it is unusable.
+    pub problem: Option<String>,
+    /// Whether it could be read.
+    pub is_set: bool,
+    /// The host that it names.
+    pub host: Option<String>,
+    /// Its `EntityPath`.
+    pub entity_path: Option<String>,
+}
+
+/// What to make of a secret that cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unset {
+    /// It is a problem now.
+    Problem,
+    /// It is an error only for a call that needs it.
+    Later,
+}
+
+pub(crate) fn redact(config: &Value, base: &Path, policy: &Policy, unset: Unset) -> Redacted {
+    let mut walk = Walk { base, policy, unset, path: Vec::new(), secrets: Vec::new() };
+    Redacted { json: walk.copy(config, &SCHEMA).to_string(), secrets: walk.secrets }
+}
+
+struct Walk<'a> {
+    base: &'a Path,
+    policy: &'a Policy,
+    unset: Unset,
+    path: Vec<String>,
+    secrets: Vec<SecretFacts>,
+}
+
+impl Walk<'_> {
+    fn copy(&mut self, value: &Value, schema: &'static Value) -> Value {
+        let mut shapes = Vec::new();
+        if !value.is_null() && gather_shapes(schema, &mut shapes) == Holds::Secret {
+            let facts = self.facts(value);
+            self.secrets.push(facts);
+            return "".into();
+        }
+        match value {
+            Value::Object(table) => {
+                let copy_member = |(key, member): (&String, &Value)| {
+                    self.path.push(key.clone());
+                    let copy = match member_schema(&shapes, table.get("type"), key) {
+                        Some(schema) => self.copy(member, schema),
+                        None => Value::Null,
+                    };
+                    self.path.pop();
+                    (key.clone(), copy)
+                };
+                table.iter().map(copy_member).collect()
+            }
+            Value::String(text) if self.is_misplaced_secret(text) => "<a secret in the wrong place>".into(),
+            other => other.clone(),
+        }
+    }
+
+    fn is_misplaced_secret(&self, text: &str) -> bool {
+        let text = text.to_lowercase();
+        let holds_key =
+            ["sharedaccesskey=", "accountkey=", "sharedaccesssignature"].iter().any(|key| text.contains(key));
+        holds_key && self.path.first().is_some_and(|table| table != "functions")
+    }
+
+    fn facts(&self, value: &Value) -> SecretFacts {
+        let mut facts = SecretFacts { path: self.path.clone(), ..SecretFacts::default() };
+        let Ok(mut secret) = Secret::deserialize(value) else {
+            facts.problem = Some(r#"a secret is text, { env = "NAME" } or { file = "path" }"#.into());
+            return facts;
+        };
+        let is_certificate = self.path.last().is_some_and(|key| key == "client_certificate");
+        anchor_secret(&mut secret, self.base, is_certificate);
+        if !self.policy.may_read(&secret) {
+            return facts;
+        }
+        let text = if is_certificate { secret.read_bytes().map(|_| "".into()) } else { secret.read() };
+        match text {
+            Ok(text) => {
+                facts.is_set = true;
+                facts.problem = self.examine(text.expose_secret(), &mut facts).err();
+            }
+            Err(error) if self.unset == Unset::Problem => facts.problem = Some(error.to_string()),
+            Err(_) => {}
+        }
+        facts
+    }
+
+    fn examine(&self, text: &str, facts: &mut SecretFacts) -> Result<(), String> {
+        match self.path.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+            ["connections", _, "connection_string"] => {
+                let parsed = ConnectionString::parse(text).map_err(|error| error.message)?;
+                (facts.host, facts.entity_path) = (Some(parsed.endpoint.to_string()), parsed.entity_path);
+            }
+            ["connections", _, "checkpoint", "connection_string"] => {
+                let endpoint = crate::address::storage_endpoint(Secret::Text(text.to_owned()))?;
+                facts.host = endpoint.host_str().map(str::to_owned);
+            }
+            [_, _, "proxy"] => drop(hubcap_net::parse_proxy(text).map_err(|error| error.to_string())?),
+            ["destinations", _, "url"] => {
+                let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+                facts.host = url.ok_or("it is not an http or https URL")?.host_str().map(str::to_owned);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(PartialEq)]
+enum Holds {
+    Secret,
+    Plain,
+}
+
+/// Follows references and unions down to the schemas that a value may match.
+fn gather_shapes(schema: &'static Value, shapes: &mut Vec<&'static Value>) -> Holds {
+    let reference = schema.get("$ref").and_then(Value::as_str);
+    if reference == Some("#/$defs/Secret") {
+        return Holds::Secret;
+    }
+    shapes.push(schema);
+    let referred = reference.and_then(|reference| SCHEMA.pointer(reference.trim_start_matches('#')));
+    let alternatives =
+        ["anyOf", "oneOf"].into_iter().filter_map(|union| schema.get(union)?.as_array()).flatten();
+    let mut inner = referred.into_iter().chain(alternatives);
+    if inner.any(|schema| gather_shapes(schema, shapes) == Holds::Secret) {
+        Holds::Secret
+    } else {
+        Holds::Plain
+    }
+}
+
+fn member_schema(shapes: &[&'static Value], tag: Option<&Value>, key: &str) -> Option<&'static Value> {
+    static ANYTHING: Value = Value::Bool(true);
+    shapes.iter().find_map(|shape| {
+        let other_variant = shape.pointer("/properties/type/const").is_some_and(|kind| Some(kind) != tag);
+        if other_variant && key != "type" {
+            return None;
+        }
+        let unconstrained =
+            ["type", "$ref", "anyOf", "oneOf", "enum"].iter().all(|rule| shape.get(rule).is_none());
+        let named = shape.get("properties").and_then(|properties| properties.get(key));
+        let other = shape.get("additionalProperties").filter(|schema| schema.as_bool() != Some(false));
+        named.or(other).or(unconstrained.then_some(&ANYTHING))
+    })
+}

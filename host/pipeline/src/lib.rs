@@ -1,0 +1,8 @@
+//! Runs Hubcap pipelines from a hub to their destinations, and repairs what they have stored.
+
+pub mod checkpoints;
+pub mod dead_letters;
+mod fan_out;
+mod runner;
+
+pub use runner::{Runner, select};

@@ -1,0 +1,266 @@
+//! Decides which partitions this instance reads, by Microsoft's ownership protocol.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::join_all;
+use hubcap_client::PartitionInfo;
+use hubcap_settings::StoreKind;
+use hubcap_store::{Access, Ownership, Store, balance};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::lease::Lease;
+use super::partition::{End, Task};
+use super::progress::Progress;
+use super::start::pin_latest;
+use super::{Health, Shared, StartPosition, monitor, period};
+use crate::Error;
+
+const STORE: &str = "the checkpoint store";
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) async fn run(shared: &Arc<Shared>) -> Result<(), Error> {
+    let Some(supervisor) = shared.stop.run_until_cancelled(start(shared)).await else { return Ok(()) };
+    let (mut supervisor, grew) = (supervisor?, Notify::new());
+    tokio::select! {
+        () = supervisor.supervise(&grew) => {}
+        never = monitor::run(shared, &grew) => match never {},
+    }
+    if !matches!(tokio::time::timeout(RELEASE_TIMEOUT, supervisor.release()).await, Ok(Ok(()))) {
+        tracing::warn!("ownership could not be released, and will expire by itself");
+    }
+    supervisor.failure.map_or(Ok(()), Err)
+}
+
+/// A fault that lasts is a mistake in the settings, and is said at once. Any other is waited out.
+async fn start(shared: &Arc<Shared>) -> Result<Supervisor, Error> {
+    let mut backoff = shared.hub.client.backoff();
+    loop {
+        match Supervisor::new(shared).await {
+            Err(Error::Retry(cause)) if !shared.options.peek => {
+                shared.board.general.failing("starting", cause)
+            }
+            started => return started.inspect(|_| shared.board.general.recovered("starting")),
+        }
+        tokio::time::sleep(backoff.next_delay()).await;
+    }
+}
+
+struct Supervisor {
+    shared: Arc<Shared>,
+    store: Arc<dyn Store>,
+    tasks: JoinSet<(String, End)>,
+    leases: HashMap<String, Arc<Lease>>,
+    /// With `until_end`: the last event of each partition that has not reached it.
+    ends: Option<HashMap<String, i64>>,
+    hub_created_at: Option<i64>,
+    hub_known_since: Instant,
+    any_attached: Arc<AtomicBool>,
+    failure: Option<Error>,
+    random: fastrand::Rng,
+}
+
+impl Supervisor {
+    async fn new(shared: &Arc<Shared>) -> Result<Self, Error> {
+        let Shared { connector, hub, scope, options, start, .. } = &**shared;
+        let kind = if options.peek { StoreKind::Memory } else { hub.settings.checkpoint.store };
+        let store = connector.open_store(hub, kind, scope.clone(), Access::Exclusive).await?;
+        let hub_known_since = Instant::now();
+        let mut info = shared.hub_info(hub_known_since).await?;
+        if let Some(id) = options.partitions.iter().find(|id| !info.partition_ids.contains(id)) {
+            let known = info.partition_ids.join(", ");
+            return Err(Error::Refused(format!(
+                "hub '{}' has no partition '{id}'; it has {known}",
+                scope.hub
+            )));
+        }
+        info.partition_ids.retain(|id| options.partitions.is_empty() || options.partitions.contains(id));
+        let needs_ends = options.until_end || *start == StartPosition::Latest;
+        let partitions = if needs_ends { hub.client.partitions(&info).await? } else { Vec::new() };
+        if *start == StartPosition::Latest {
+            pin_latest(&*store, &info, &partitions).await?;
+        }
+        let mut ends = None;
+        if options.until_end {
+            let stored = store.checkpoints().await?;
+            let has_work = |partition: &&PartitionInfo| match start {
+                // Its checkpoint still has to be held against the hub.
+                _ if stored.contains_key(&partition.id) => true,
+                StartPosition::Time(time) if partition.last_enqueued_time < Some(time.as_millisecond()) => {
+                    false
+                }
+                _ => !partition.is_empty,
+            };
+            let end = |partition: &PartitionInfo| (partition.id.clone(), partition.last_sequence_number);
+            ends = Some(partitions.iter().filter(has_work).map(end).collect());
+        }
+        shared.board.learn(&info.partition_ids);
+        Ok(Self {
+            shared: shared.clone(),
+            store,
+            tasks: JoinSet::new(),
+            leases: HashMap::new(),
+            ends,
+            hub_created_at: info.created_at,
+            hub_known_since,
+            any_attached: Arc::default(),
+            failure: None,
+            random: fastrand::Rng::new(),
+        })
+    }
+
+    async fn supervise(&mut self, grew: &Notify) {
+        let shared = self.shared.clone();
+        let settings = &shared.hub.settings.checkpoint;
+        let mut rounds = tokio::time::interval(period(settings.balance_interval_secs));
+        rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let is_finished = self.ends.as_ref().is_some_and(HashMap::is_empty);
+            if self.tasks.is_empty() && (is_finished || shared.stop.is_cancelled()) {
+                return;
+            }
+            tokio::select! {
+                biased;
+                Some(ended) = self.tasks.join_next() => match ended {
+                    Ok((id, end)) => self.on_end(&id, end),
+                    Err(error) => self.fail(Error::Refused(format!("a partition's task failed: {error}"))),
+                },
+                () = shared.stop.cancelled(), if self.tasks.is_empty() => {}
+                () = grew.notified() => rounds.reset_immediately(),
+                _ = rounds.tick() => {
+                    let round = tokio::time::timeout(period(settings.ownership_expiry_secs / 2.0), self.round());
+                    match round.await {
+                        Ok(Ok(())) => shared.board.general.recovered(STORE),
+                        Ok(Err(error)) => shared.board.general.failing(STORE, error),
+                        Err(_) => shared.board.general.failing(STORE, "it did not answer in time"),
+                    }
+                    shared.board.general.totals().storage_requests = self.store.requests();
+                    shared.board.set_ready();
+                    self.hub_known_since = Instant::now();
+                }
+            }
+        }
+    }
+
+    fn on_end(&mut self, id: &str, end: End) {
+        self.leases.remove(id);
+        let (shared, is_shared) = (self.shared.clone(), self.store.is_shared());
+        match end {
+            End::ReachedEnd => drop(self.ends.as_mut().map(|ends| ends.remove(id))),
+            End::Failed(error) => self.fail(error),
+            End::Stolen(error) if shared.options.peek => self.fail(Error::Refused(format!(
+                "a pipeline holds consumer group '{}' exclusively; use `hubcap tap` to watch it, or read with \
+                 another group (--group): {error}",
+                shared.scope.group
+            ))),
+            End::Stolen(error) if !is_shared && shared.options.until_end => self.fail(error.into()),
+            End::Stolen(error) if !is_shared => {
+                let partitions = shared.board.partitions().into_iter();
+                partitions.filter(|(other, _)| other == id).for_each(|(_, health)| health.failing("reading", &error));
+            }
+            End::Stolen(_) | End::Lost => {
+                shared.board.partitions().iter().filter(|(other, _)| other == id).for_each(|(_, h)| h.forget_troubles());
+                tracing::info!(pipeline = shared.scope.pipeline, partition = id, "the partition has left this instance");
+            }
+            End::Stopped | End::Again | End::Paused(_) => {}
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+        self.shared.stop.cancel();
+    }
+
+    /// Renews what is ours, takes our share, and reads what we hold.
+    async fn round(&mut self) -> Result<(), hubcap_store::Error> {
+        let (shared, store) = (self.shared.clone(), self.store.clone());
+        let (me, partitions) = (shared.receive.name.as_str(), shared.board.partitions());
+        let expiry = period(shared.hub.settings.checkpoint.ownership_expiry_secs);
+        let ids: Vec<String> = partitions.iter().map(|(id, _)| id.clone()).collect();
+        let (began, records) = (Instant::now(), store.ownership().await?);
+        let records: HashMap<&str, &Ownership> =
+            records.iter().map(|record| (record.partition.as_str(), record)).collect();
+        let is_mine = |id: &str| records.get(id).is_some_and(|record| record.owner == me);
+        let mut wanted = match store.is_shared() {
+            true => {
+                let records: Vec<Ownership> = records.values().copied().cloned().collect();
+                balance::plan(me, &ids, &records, SystemTime::now(), expiry, &mut self.random)
+            }
+            false => ids,
+        };
+        wanted.retain(|id| !shared.stop.is_cancelled() || self.leases.contains_key(id));
+
+        let claims = wanted.iter().map(|id| async {
+            if !store.is_shared() && is_mine(id) {
+                return Ok(true);
+            }
+            let etag = records.get(id.as_str()).and_then(|record| record.etag.as_deref());
+            store.claim(id, me, etag).await.map(|claimed| claimed.is_some())
+        });
+        let mut claims: HashMap<&String, _> = wanted.iter().zip(join_all(claims).await).collect();
+        let mut outcome = Ok(());
+        for (id, health) in &partitions {
+            let active =
+                records.get(id.as_str()).filter(|record| record.is_active(SystemTime::now(), expiry));
+            health.live().owner = active.map(|record| record.owner.clone());
+            match claims.remove(id) {
+                Some(Ok(true)) => self.hold(id, health, store.is_shared().then(|| began + expiry)),
+                // The lease stands until its own deadline.
+                Some(Err(error)) => outcome = Err(error),
+                Some(Ok(false)) | None => self.leases.get(id).into_iter().for_each(|lease| lease.revoke()),
+            }
+        }
+        self.notice_ends_reached_elsewhere().await.and(outcome)
+    }
+
+    fn hold(&mut self, id: &str, health: &Health, deadline: Option<Instant>) {
+        health.live().owner = Some(self.shared.receive.name.clone());
+        if let Some(lease) = self.leases.get(id) {
+            return lease.extend(deadline);
+        }
+        let end = match &self.ends {
+            Some(ends) if !ends.contains_key(id) => return,
+            ends => ends.as_ref().and_then(|ends| ends.get(id).copied()),
+        };
+        let lease = Arc::<Lease>::default();
+        lease.extend(deadline);
+        self.leases.insert(id.to_owned(), lease.clone());
+        let (store, partition, health) = (self.store.clone(), id.to_owned(), health.clone());
+        let task = Task {
+            shared: self.shared.clone(),
+            progress: Progress { store, partition, health, lease, marks: Default::default() },
+            end,
+            hub_known_since: self.hub_known_since,
+            any_attached: self.any_attached.clone(),
+        };
+        self.tasks.spawn(async move {
+            let end = task.run().await;
+            (task.progress.partition, end)
+        });
+    }
+
+    async fn notice_ends_reached_elsewhere(&mut self) -> Result<(), hubcap_store::Error> {
+        let Some(ends) = self.ends.as_mut().filter(|_| self.store.is_shared()) else { return Ok(()) };
+        let stored = self.store.checkpoints().await?;
+        let reached = |id: &String, end: i64| {
+            stored.get(id).is_some_and(|checkpoint| {
+                let is_same_hub =
+                    checkpoint.hub_created_at.is_none_or(|time| Some(time) == self.hub_created_at);
+                is_same_hub && checkpoint.sequence_number >= Some(end)
+            })
+        };
+        ends.retain(|id, end| self.leases.contains_key(id) || !reached(id, *end));
+        Ok(())
+    }
+
+    async fn release(&self) -> Result<(), hubcap_store::Error> {
+        let records = self.store.ownership().await?;
+        let mine = records.iter().filter(|record| record.owner == self.shared.receive.name);
+        let releases = mine.map(|record| self.store.claim(&record.partition, "", record.etag.as_deref()));
+        join_all(releases).await.into_iter().try_for_each(|released| released.map(drop))
+    }
+}

@@ -1,0 +1,156 @@
+//! Changes the component or the configuration between two batches.
+//!
+//! Links, ownership and positions belong to the host, so a swap is the change of one pointer.
+
+mod lineage;
+mod samples;
+mod trial;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hubcap_config::Unset;
+use hubcap_settings::{Function, Settings};
+pub(crate) use lineage::Lineage;
+pub use lineage::{Change, Versions};
+pub use samples::Sample;
+pub use trial::{Comparison, Difference};
+
+use crate::guest::Version;
+use crate::splitter::Job;
+use crate::{Component, ComponentInfo, Config, Connector, Error, Rejection, Source};
+
+/// A version that is compiled, checked and configured, and not yet running.
+pub struct Candidate(Arc<Version>);
+
+impl Candidate {
+    /// Its component.
+    pub fn component(&self) -> &ComponentInfo {
+        self.0.component.info()
+    }
+
+    /// Its settings.
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.0.settings
+    }
+}
+
+impl Connector {
+    /// Replaces the component. If it cannot run the configuration, or fails on recent events that
+    /// the running one handled, nothing changes and the error says why.
+    ///
+    /// Should it trap or reject soon afterwards, it is rolled back by itself, and those events go
+    /// to the old version.
+    pub async fn swap(&self, component: Component) -> Result<(), Error> {
+        self.activate(self.prepare(Some(component), None).await?).await
+    }
+
+    /// Replaces the functions and routes by the same steps as [`swap`](Self::swap).
+    pub async fn reload(&self, config: Config) -> Result<(), Error> {
+        self.activate(self.prepare(None, Some(config)).await?).await
+    }
+
+    /// Goes back to the version before the last swap or reload.
+    pub fn rollback(&self) -> Result<(), Error> {
+        self.0.lineage.roll_back()
+    }
+
+    /// What runs now, what a rollback would restore, and recent changes.
+    pub fn versions(&self) -> Versions {
+        self.0.lineage.versions()
+    }
+
+    /// The component that runs now.
+    pub fn component(&self) -> Component {
+        self.version().component.clone()
+    }
+
+    /// Marks each swap, reload and rollback.
+    pub fn changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.0.lineage.changes.subscribe()
+    }
+
+    /// Gets a new component, a new configuration or both ready, off the data path.
+    pub async fn prepare(
+        &self,
+        component: Option<Component>,
+        config: Option<Config>,
+    ) -> Result<Candidate, Error> {
+        let running = self.version();
+        let component = component.unwrap_or_else(|| running.component.clone());
+        let config = config.unwrap_or_else(|| running.config.clone());
+        let candidate = Version::new(&self.0.sandbox, component, config, Unset::Later).await?;
+        if let Some(what) = self.needs_restart(&running, &candidate) {
+            return Err(Error::Invalid(format!("{what} changed, which takes a restart")));
+        }
+        candidate.warm_like(&running).await?;
+        Ok(Candidate(Arc::new(candidate)))
+    }
+
+    /// Tries `candidate` on recent events, and makes it the running version if it does no worse.
+    pub async fn activate(&self, candidate: Candidate) -> Result<(), Error> {
+        if let Some(reason) = self.compare(&candidate).await.regression {
+            return Err(Error::Component(format!("the new version failed on recent events: {reason}")));
+        }
+        self.0.lineage.replace(candidate.0, true);
+        Ok(())
+    }
+
+    /// Makes `candidate` the running version with no trial and no automatic rollback, for one that
+    /// is meant to reject more.
+    pub fn force(&self, candidate: Candidate) {
+        self.0.lineage.replace(candidate.0, false);
+    }
+
+    /// What holds a socket or a position cannot change under it.
+    fn needs_restart(&self, running: &Version, candidate: &Version) -> Option<String> {
+        let (old, new) = (&running.settings, &candidate.settings);
+        if old.connections != new.connections || old.runtime != new.runtime {
+            return Some("a connection or the runtime table".into());
+        }
+        let is_redefined =
+            |(name, old): &(&String, _)| new.destinations.get(*name).is_some_and(|new| new != *old);
+        if let Some((name, _)) = old.destinations.iter().find(is_redefined) {
+            return Some(format!("destination '{name}'"));
+        }
+        let reads = |version: &Version, source: &Source| match self
+            .enabled(version, source.function(&version.settings).ok()?)
+            .ok()?
+        {
+            (Function::Consume(consume), label) => Some((label.to_owned(), consume.consumer_group.clone())),
+            _ => None,
+        };
+        let moved =
+            self.0.lineage.samples.sources().into_iter().find(|s| reads(running, s) != reads(candidate, s));
+        moved.map(|source| format!("what '{}' reads", source.name()))
+    }
+
+    /// Runs `job` on the current version. While that is on probation, a failure is put to the
+    /// version before it, which takes over again if it does better.
+    pub(crate) async fn run_guarded<J: Job>(&self, job: &J, range: Range<usize>) -> Result<J::Part, Error> {
+        let (version, predecessor) = self.0.lineage.admit(range.len());
+        let result = job.run(&version, range.clone()).await;
+        let is_clean = result.as_ref().is_ok_and(|part| J::rejections(part).is_empty());
+        let Some(predecessor) = predecessor.filter(|_| !is_clean) else { return result };
+        let Ok(fallback) = Box::pin(job.run(&predecessor, range)).await else { return result };
+        match regression(J::rejections(&fallback), result.as_ref().map(J::rejections)) {
+            Some(reason) => {
+                self.0.lineage.fall_back(&version, reason);
+                Ok(fallback)
+            }
+            None => result,
+        }
+    }
+}
+
+/// How a new version did worse than one that ran the same inputs to the end.
+fn regression(old: &[Rejection], new: Result<&[Rejection], &Error>) -> Option<String> {
+    let is_new =
+        |rejection: &&Rejection| old.binary_search_by_key(&rejection.index, |old| old.index).is_err();
+    match new {
+        Ok(rejections) => {
+            rejections.iter().find(is_new).map(|new| format!("it rejected an event: {}", new.reason))
+        }
+        Err(error) => Some(error.to_string()),
+    }
+}

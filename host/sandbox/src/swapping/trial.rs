@@ -1,0 +1,91 @@
+//! Runs the current version and a candidate on recent events, and compares what they make.
+
+use super::{Candidate, regression};
+use crate::shaping::Shaping;
+use crate::splitter::Job;
+use crate::{Connector, Shaped};
+
+const SHOWN_DIFFERENCES: usize = 20;
+
+/// How a candidate's output differs from the running version's.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// How many recent events both were given.
+    pub events: usize,
+    /// For how many the output differs.
+    pub changed: usize,
+    /// The first of those.
+    pub differences: Vec<Difference>,
+    /// How the candidate failed where the running version did not.
+    pub regression: Option<String>,
+}
+
+/// One event's output under both versions, a line per record.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Difference {
+    /// The pipeline or function.
+    pub source: String,
+    /// The event's partition.
+    pub partition_id: String,
+    /// The event's sequence number.
+    pub sequence_number: i64,
+    /// From the running version.
+    pub before: Vec<String>,
+    /// From the candidate.
+    pub after: Vec<String>,
+}
+
+impl Connector {
+    /// Runs `candidate` on recent batches, with nothing sent, delivered or committed.
+    pub async fn compare(&self, candidate: &Candidate) -> Comparison {
+        let (running, mut comparison) = (self.version(), Comparison::default());
+        for sample in self.0.lineage.samples.recent() {
+            let job =
+                Shaping { source: &sample.source, partition: &sample.partition, events: &sample.events };
+            let Ok(before) = job.run(&running, 0..sample.events.len()).await else { continue };
+            let after = job.run(&candidate.0, 0..sample.events.len()).await;
+            comparison.events += sample.events.len();
+            let worse = || regression(&before.rejections, after.as_ref().map(Shaping::rejections));
+            comparison.regression = comparison.regression.or_else(worse);
+            let Ok(after) = after else { break };
+            let outputs = sample.events.iter().zip(by_event(&before).into_iter().zip(by_event(&after)));
+            for (event, (before, after)) in outputs.filter(|(_, (before, after))| before != after) {
+                comparison.changed += 1;
+                if comparison.differences.len() < SHOWN_DIFFERENCES {
+                    let (source, partition_id) = (sample.source.name().to_owned(), sample.partition.clone());
+                    let sequence_number = event.sequence_number();
+                    comparison.differences.push(Difference {
+                        source,
+                        partition_id,
+                        sequence_number,
+                        before,
+                        after,
+                    });
+                }
+            }
+        }
+        comparison
+    }
+}
+
+fn by_event(shaped: &Shaped) -> Vec<Vec<String>> {
+    let mut lines = vec![Vec::new(); shaped.range.end];
+    let mut note = |event: usize, to: &str, bytes: &[u8]| {
+        let line = format!("{to}: {}", String::from_utf8_lossy(bytes.trim_ascii_end()));
+        lines.get_mut(event).into_iter().for_each(|lines| lines.push(line.clone()));
+    };
+    for lane in &shaped.lanes {
+        lane.records().for_each(|(event, record)| note(event, &lane.target, record));
+    }
+    for (connection, events) in &shaped.sends {
+        events.iter().for_each(|event| note(event.origin as usize, connection, event.body));
+    }
+    shaped
+        .rejections
+        .iter()
+        .for_each(|rejection| note(rejection.index, "dead letter", rejection.reason.as_bytes()));
+    lines
+}
