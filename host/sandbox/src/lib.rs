@@ -46,7 +46,7 @@ pub use guest::{Component, ComponentInfo, Host, Hubcap, HubcapCtx, HubcapCtxBuil
 pub use hubcap_bindings as bindings;
 pub use hubcap_client as client;
 pub use hubcap_client::{Event, EventBatch, Fate};
-pub use hubcap_config::{Config, HostPattern, Limits, Policy, Problem, Problems};
+pub use hubcap_config::{Config, HostPattern, Limits, Policy, Problem, Problems, REFUSED};
 pub use hubcap_net as net;
 pub use hubcap_settings as settings;
 pub use hubcap_store as store;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use hubcap_bindings::functions::{self, CallForm};
-use hubcap_client::{OutgoingBatch, Patience, Producer, Receipt};
+use hubcap_client::{ErrorKind, OutgoingBatch, Patience, Producer, Receipt};
 use hubcap_settings::Function;
 
 use crate::guest::{Grants, Version};
@@ -111,6 +111,8 @@ pub struct Unsent {
     pub fate: Fate,
     /// Why.
     pub reason: String,
+    /// The kind of the hub's error. `None` if the call made no events.
+    pub kind: Option<ErrorKind>,
 }
 
 impl SendOutcome {
@@ -165,8 +167,13 @@ impl Sender {
 }
 
 async fn gather(receipts: Vec<(Receipt, Vec<u32>)>, rejections: Vec<Rejection>) -> SendOutcome {
-    let rejected =
-        |Rejection { index, reason }| Unsent { call: index, event: None, fate: Fate::Rejected, reason };
+    let rejected = |Rejection { index, reason }| Unsent {
+        call: index,
+        event: None,
+        fate: Fate::Rejected,
+        reason,
+        kind: None,
+    };
     let mut outcome =
         SendOutcome { unsent: rejections.into_iter().map(rejected).collect(), ..SendOutcome::default() };
     for (receipt, origins) in receipts {
@@ -180,6 +187,7 @@ async fn gather(receipts: Vec<(Receipt, Vec<u32>)>, rejections: Vec<Rejection>) 
             ),
             fate: failure.fate,
             reason: failure.error.message.clone(),
+            kind: Some(failure.error.kind),
         }));
     }
     outcome.unsent.sort_by_key(|unsent| unsent.call);

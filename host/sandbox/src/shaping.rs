@@ -310,6 +310,16 @@ fn check_ranges(
 }
 
 impl Connector {
+    /// Shapes `events` in one call, for someone to look at. A fault is returned and has no other effect.
+    pub async fn preview(
+        &self,
+        source: &Source,
+        partition: &str,
+        events: &EventBatch,
+    ) -> Result<Shaped, Error> {
+        Shaping { source, partition, events }.run(&self.version(), 0..events.len()).await
+    }
+
     /// Shapes `events` as `source` would, with nothing sent, delivered or committed.
     pub async fn shape(
         &self,

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::samples::Samples;
 use crate::guest::Version;
-use crate::{ComponentInfo, Error};
+use crate::{Component, ComponentInfo, Error};
 
 /// A new version is on probation until both have passed.
 const PROBATION_TIME: Duration = Duration::from_secs(60);
@@ -101,6 +101,11 @@ impl Lineage {
             tracing::error!(%reason, "the new version failed, so the one before it runs again");
             self.restore(&mut state, format!("rolled back by itself: {reason}"));
         }
+    }
+
+    pub(super) fn components(&self) -> (Component, Option<Component>) {
+        let state = self.state.lock();
+        (state.current.component.clone(), state.previous.as_ref().map(|version| version.component.clone()))
     }
 
     pub(super) fn versions(&self) -> Versions {

@@ -60,9 +60,9 @@ impl Connector {
         self.0.lineage.versions()
     }
 
-    /// The component that runs now.
-    pub fn component(&self) -> Component {
-        self.version().component.clone()
+    /// The component that runs now, and the one that a rollback would restore.
+    pub fn components(&self) -> (Component, Option<Component>) {
+        self.0.lineage.components()
     }
 
     /// Marks each swap, reload and rollback.

@@ -1,0 +1,78 @@
+//! `hubcap call`
+
+use std::io::Write;
+
+use hubcap_host::settings::Function;
+use hubcap_host::{Calls, Connector};
+use serde_json::Value;
+
+use super::send;
+use super::send_report::Report;
+use crate::args::{Call, Global};
+use crate::failure::{Failure, Outcome};
+use crate::input::{self, Piece, Pieces};
+use crate::{logging, output, preview};
+
+pub async fn run(global: &Global, args: Call) -> Outcome {
+    let (connector, name) = (global.load().await?, args.function.as_str());
+    let is_batch = match connector.settings().functions.get(name) {
+        Some(Function::Consume(_)) => {
+            return Err(Failure::Usage(format!(
+                "function '{name}' consumes; run it in a pipeline with `hubcap run`"
+            )));
+        }
+        Some(function) if function.sends() => matches!(function, Function::SendBatch(_)),
+        Some(_)
+            if args.dry_run || args.input.is_some() || args.params.is_some() || !args.param.is_empty() =>
+        {
+            return Err(Failure::Usage(format!("function '{name}' takes no parameters and has no dry run")));
+        }
+        _ => return Ok(output::json(&connector.call(name, Value::Null).await?)?),
+    };
+    let (form, pieces) = match &args.input {
+        Some(path) => (Calls::records(), input::read(path)?),
+        None => (Calls::parameters(), input::just(Piece::of_one(args.params.as_deref().unwrap_or("{}")))),
+    };
+    let (form, has_lines) = (form.with_text(args.param), args.input.is_some());
+    if args.dry_run {
+        return dry_run(&connector, name, &form, pieces, has_lines).await;
+    }
+    send::stream(&connector, name, &form, pieces, Report::new(has_lines, is_batch, false)).await
+}
+
+async fn dry_run(
+    connector: &Connector,
+    function: &str,
+    form: &Calls,
+    mut pieces: Pieces,
+    has_lines: bool,
+) -> Outcome {
+    let mut bad_lines = 0;
+    while let Some(piece) = pieces.recv().await {
+        let Piece { data, lines, numbers, too_long } = piece.map_err(|error| input::unreadable(&error))?;
+        let rendered = connector.render(function, &form.clone().with_ranges(data, lines)).await?;
+        let mut text = Vec::new();
+        rendered
+            .events
+            .iter()
+            .flat_map(|events| events.iter())
+            .for_each(|event| preview::write_event(&mut text, &event));
+        std::io::stdout().write_all(&text)?;
+        let rejected = rendered
+            .rejections
+            .iter()
+            .filter_map(|bad| Some((*numbers.get(bad.index)?, bad.reason.as_str())));
+        for (line, reason) in too_long.map(|line| (line, input::TOO_LONG)).into_iter().chain(rejected) {
+            if !has_lines {
+                return Err(Failure::usage(reason));
+            }
+            logging::say(format_args!("line {line}: {}", output::printable(reason)));
+            bad_lines += 1;
+        }
+    }
+    if bad_lines == 0 {
+        Ok(())
+    } else {
+        Err(Failure::Usage(format!("{bad_lines} of the lines would not be sent")))
+    }
+}

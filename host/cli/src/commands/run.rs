@@ -1,0 +1,71 @@
+//! `hubcap run`
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::args::{Global, Run};
+use crate::control::{Running, Socket};
+use crate::failure::Outcome;
+use crate::{output, signals};
+
+pub async fn run(global: &Global, args: &Run) -> Outcome {
+    let stop = signals::stop_request()?;
+    // Listening from the start, because the default action of SIGHUP would end the process.
+    let hangups = signal(SignalKind::hangup())?;
+    let running = Running::start(global, args).await?;
+    serve(&running, hangups, &stop).await
+}
+
+/// Answers signals and the control socket until the pipelines have ended.
+pub async fn serve(
+    running: &Arc<Running>,
+    mut hangups: tokio::signal::unix::Signal,
+    stop: &CancellationToken,
+) -> Outcome {
+    let socket = Socket::serve(running);
+    let _socket = socket
+        .inspect_err(|error| tracing::warn!(%error, "status, tap and swap will not reach this process"));
+    let reload_on_hangup = async {
+        while hangups.recv().await.is_some() {
+            if let Err(error) = running.reload().await {
+                tracing::error!("the configuration was not reloaded, and the old one keeps running: {error}");
+            }
+        }
+    };
+    let drain_on_stop = async {
+        stop.cancelled().await;
+        tracing::info!("stopping: delivering what was read, then writing checkpoints");
+        running.runner.stop();
+    };
+    let chores = async {
+        tokio::join!(reload_on_hangup, drain_on_stop, running.save_changes(), show_progress(running));
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        outcome = running.runner.finished() => outcome,
+        never = chores => never,
+    };
+    running.save();
+    running.runner.connector().close().await;
+    for status in running.runner.status() {
+        let hubcap_host::Totals { events_done: events, records_out: records, dropped, dead_letters, .. } =
+            status.totals;
+        tracing::info!(pipeline = status.name, events, records, dropped, dead_letters, "stopped");
+    }
+    Ok(outcome?)
+}
+
+async fn show_progress(running: &Running) {
+    let settings = running.runner.connector().settings();
+    let prints_data =
+        settings.destinations.values().any(|to| matches!(to, hubcap_host::settings::Destination::Stdout(_)));
+    let progress =
+        Some(running.is_until_end).filter(|finite| *finite).map(|_| output::progress("events", prints_data));
+    while let Some(progress) = progress.as_ref().filter(|progress| !progress.is_hidden()) {
+        progress.set_position(running.runner.status().iter().map(|status| status.totals.events_done).sum());
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}

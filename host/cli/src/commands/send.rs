@@ -1,0 +1,87 @@
+//! `hubcap send`, and the streaming of lines that `hubcap call` shares.
+
+use std::path::Path;
+
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
+use hubcap_host::settings::{self, Function, PartitionId, Properties, SendEvent, Syntax};
+use hubcap_host::{Calls, Connector};
+
+use super::send_report::Report;
+use crate::args::{Global, Send};
+use crate::failure::{Failure, Outcome};
+use crate::input::{self, Piece, Pieces};
+use crate::session::OWN_FUNCTION;
+use crate::{output, signals};
+
+/// Enough to keep a distant hub busy, and to gather the events of many keys into batches.
+const QUEUED_BYTES: usize = 8 << 20;
+/// What a line costs besides its bytes.
+const LINE_OVERHEAD_BYTES: usize = 64;
+
+pub async fn run(global: &Global, args: Send) -> Outcome {
+    let is_one_partition = args.partition_id.is_some();
+    let properties = args.property.into_iter().map(|(key, value)| (key, value.into())).collect();
+    let send = settings::Send {
+        partition_key: args.partition_key,
+        partition_id: args.partition_id.map(PartitionId::Template),
+        properties: Some(Properties::Table(properties)),
+        content_type: args.content_type,
+        syntax: Syntax::Literal,
+        ..Default::default()
+    };
+    let connector = global
+        .load_with(|common| Function::SendEvent(SendEvent { common, send, ..Default::default() }))
+        .await?;
+    let report = Report::new(args.body.is_none(), false, is_one_partition);
+    let pieces = match &args.body {
+        Some(body) => input::just(Piece::of_one(body)),
+        None => input::read(Path::new("-"))?,
+    };
+    stream(&connector, OWN_FUNCTION, &Calls::bodies(), pieces, report).await
+}
+
+/// Makes one call per line. A bad line affects no other; a fault of the hub's ends the reading.
+pub async fn stream(
+    connector: &Connector,
+    function: &str,
+    form: &Calls,
+    mut pieces: Pieces,
+    mut report: Report,
+) -> Outcome {
+    let (mut sender, stop) = (connector.sender(function)?, signals::stop_request()?);
+    let progress = output::progress("events sent", false);
+    let (mut pending, mut queued_bytes) = (FuturesOrdered::new(), 0);
+    let mut is_reading = true;
+    while is_reading || !pending.is_empty() {
+        tokio::select! {
+            biased;
+            Some((outcome, numbers, bytes)) = pending.next() => {
+                let numbers: Vec<u64> = numbers;
+                queued_bytes -= bytes;
+                report.add(outcome, &numbers);
+                progress.set_position(report.sent as u64);
+            }
+            () = stop.cancelled(), if is_reading => report.cut_short(Failure::running("interrupted")),
+            piece = pieces.recv(), if is_reading && queued_bytes < QUEUED_BYTES => match piece {
+                None => (is_reading, report.is_whole_input) = (false, true),
+                Some(Err(error)) => report.cut_short(input::unreadable(&error)),
+                Some(Ok(Piece { data, lines, numbers, too_long })) => {
+                    let bytes = data.len() + lines.len() * LINE_OVERHEAD_BYTES;
+                    match sender.submit(form.clone().with_ranges(data, lines)).await {
+                        Ok(outcome) => {
+                            report.note_read(too_long, &numbers);
+                            queued_bytes += bytes;
+                            pending.push_back(outcome.map(move |outcome| (outcome, numbers, bytes)));
+                        }
+                        Err(error) => report.cut_short(error.into()),
+                    }
+                }
+            }
+        }
+        is_reading &= !report.has_failed();
+    }
+    drop(progress);
+    connector.close().await;
+    report.finish()
+}

@@ -1,0 +1,90 @@
+//! The requests that a running process answers.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use hubcap_host::{Comparison, ComponentInfo, Versions};
+use serde::{Deserialize, Serialize};
+
+use super::{RunStatus, Running, tap};
+use crate::failure::{Failure, Outcome};
+
+type Shared = State<Arc<Running>>;
+
+#[derive(Serialize, Deserialize)]
+pub struct SwapRequest {
+    pub component: PathBuf,
+    pub dry_run: bool,
+    pub force: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SwapReply {
+    pub component: ComponentInfo,
+    /// Of a dry run.
+    pub comparison: Option<Comparison>,
+}
+
+/// What is safe to offer over a network too, behind a token.
+pub fn routes() -> Router<Arc<Running>> {
+    Router::new()
+        .route("/api/status", get(status))
+        .route("/api/tap", get(tap::stream))
+        .route("/api/rollback", post(rollback))
+}
+
+/// A swap reads a file of the caller's choice and runs it, so it is for the process's owner alone.
+pub fn owner_routes() -> Router<Arc<Running>> {
+    routes().route("/api/swap", post(swap))
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let status =
+            if matches!(self, Self::Usage(_)) { StatusCode::BAD_REQUEST } else { StatusCode::CONFLICT };
+        (status, self.to_string()).into_response()
+    }
+}
+
+async fn status(State(running): Shared) -> Json<RunStatus> {
+    Json(running.status())
+}
+
+async fn swap(State(running): Shared, Json(request): Json<SwapRequest>) -> Outcome<Json<SwapReply>> {
+    let connector = running.runner.connector();
+    let component = connector.host().compile_file(&request.component).await?;
+    let _turn = running.changing.lock().await;
+    let candidate = connector.prepare(Some(component.clone()), None).await?;
+    let mut reply = SwapReply { component: component.info().clone(), comparison: None };
+    if request.dry_run {
+        reply.comparison = Some(connector.compare(&candidate).await);
+        return Ok(Json(reply));
+    }
+    if request.force {
+        connector.force(candidate);
+    } else {
+        connector.activate(candidate).await?;
+    }
+    record(&running)?;
+    Ok(Json(reply))
+}
+
+async fn rollback(State(running): Shared) -> Outcome<Json<Versions>> {
+    let _turn = running.changing.lock().await;
+    running.runner.connector().rollback()?;
+    record(&running)?;
+    Ok(Json(running.runner.connector().versions()))
+}
+
+/// Before the reply, so that a change which was reported survives a crash.
+fn record(running: &Running) -> Outcome {
+    let saved = tokio::task::block_in_place(|| running.swapped.save(running.runner.connector()));
+    saved.map_err(|error| {
+        Failure::Running(format!("the version changed, but a restart will not keep it: {error}"))
+    })
+}

@@ -1,0 +1,45 @@
+//! Log lines on stderr.
+
+use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::args::{Cli, Command, LogFormat};
+
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+pub fn start(cli: &Cli) {
+    let usual = if matches!(cli.command, Command::Run(_)) { LevelFilter::INFO } else { LevelFilter::WARN };
+    // Libraries log URLs and headers, which can be secrets, so only Hubcap's own lines are ever shown.
+    let filter = Targets::new().with_target("hubcap", cli.global.log_level.unwrap_or(usual));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let lines = match cli.global.log_format {
+        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    IS_JSON.store(cli.global.log_format == LogFormat::Json, Ordering::Relaxed);
+    tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+}
+
+/// Tells the user something, whatever the log level.
+pub fn say(message: impl std::fmt::Display) {
+    write_line("INFO", "", &message);
+}
+
+pub fn final_error(error: &dyn std::fmt::Display) {
+    write_line("ERROR", "error: ", error);
+}
+
+fn write_line(level: &str, prefix: &str, message: &dyn std::fmt::Display) {
+    let line = match IS_JSON.load(Ordering::Relaxed) {
+        true => serde_json::json!({ "timestamp": jiff::Timestamp::now(), "level": level, "message": message.to_string() }).to_string(),
+        false => format!("{prefix}{message}"),
+    };
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

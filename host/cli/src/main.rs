@@ -1,0 +1,36 @@
+//! The `hubcap` command.
+
+mod args;
+mod commands;
+mod control;
+mod failure;
+mod input;
+mod logging;
+mod output;
+mod preview;
+mod session;
+mod signals;
+mod swapped;
+
+use clap::Parser;
+
+use crate::args::Cli;
+use crate::failure::Failure;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    let cli = Cli::parse();
+    logging::start(&cli);
+    let outcome = match tokio::runtime::Runtime::new() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(commands::dispatch(cli));
+            // A thread that is blocked on standard input or output must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => Err(Failure::running(error)),
+    };
+    std::process::exit(outcome.map_or_else(Failure::report, |()| 0));
+}

@@ -1,0 +1,95 @@
+//! Turns the global options into a loaded connector.
+
+use std::path::{Path, PathBuf};
+
+use hubcap_host::settings::{Common, Function};
+use hubcap_host::{Component, Config, Connector, ConnectorBuilder, Host, Policy};
+
+use crate::args::Global;
+use crate::failure::{Failure, Outcome};
+
+const CONNECTION_VARIABLE: &str = "EVENTHUB_CONNECTION_STRING";
+/// The function that a command adds for itself. No TOML bare key can collide with it.
+pub const OWN_FUNCTION: &str = "(command line)";
+
+impl Global {
+    fn config_file(&self) -> Option<PathBuf> {
+        let usual = ["hubcap.toml", "hubcap.json"].into_iter().map(PathBuf::from);
+        self.config.clone().or_else(|| usual.into_iter().find(|path| path.exists()))
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        let beside_config =
+            || self.config_file().as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(".hubcap");
+        self.state_dir.clone().unwrap_or_else(beside_config)
+    }
+
+    pub fn read_config(&self) -> Outcome<Config> {
+        let mut config = match self.config_file() {
+            Some(path) => Config::from_file(path)?,
+            None if std::env::var_os(CONNECTION_VARIABLE).is_some() => Config::from_env(CONNECTION_VARIABLE),
+            None => {
+                return Err(Failure::Usage(format!(
+                    "there is no hubcap.toml here; name a configuration with --config, or set {CONNECTION_VARIABLE}"
+                )));
+            }
+        };
+        if self.event_hub.is_some() || self.connection.is_some() {
+            let label = self.label(&config)?;
+            self.event_hub
+                .iter()
+                .for_each(|hub| config.set(&["connections", &label, "event_hub"], hub.as_str().into()));
+        }
+        Ok(config)
+    }
+
+    fn label(&self, config: &Config) -> Outcome<String> {
+        let labels = config.connection_labels();
+        match (self.connection.as_deref(), labels.as_slice()) {
+            (Some(label), _) if labels.contains(&label) => Ok(label.to_owned()),
+            (None, [only]) => Ok((*only).to_owned()),
+            (_, []) => Err(Failure::usage("the configuration has no connections")),
+            (Some(label), _) => Err(Failure::Usage(format!(
+                "there is no connection '{label}'; choose from: {}",
+                labels.join(", ")
+            ))),
+            (None, _) => {
+                Err(Failure::Usage(format!("choose a connection with --connection: {}", labels.join(", "))))
+            }
+        }
+    }
+
+    /// The component that was named, or else the built-in one.
+    pub async fn base_component(&self, host: &Host) -> Outcome<Component> {
+        Ok(match &self.component {
+            Some(path) => host.compile_file(path).await?,
+            None => host.embedded().await?,
+        })
+    }
+
+    pub fn builder(&self, host: &Host, config: Config, component: Component) -> Outcome<ConnectorBuilder> {
+        let policy = self.policy.as_ref().map(Policy::from_file).transpose()?.unwrap_or_else(Policy::trusted);
+        let builder = host.connector(config, policy).component(component).state_dir(self.state_dir());
+        Ok(match &self.environment {
+            Some(environment) => builder.environment(environment),
+            None => builder,
+        })
+    }
+
+    pub async fn load_config(&self, config: Config) -> Outcome<Connector> {
+        let host = Host::new()?;
+        Ok(self.builder(&host, config, self.base_component(&host).await?)?.load().await?)
+    }
+
+    pub async fn load(&self) -> Outcome<Connector> {
+        self.load_config(self.read_config()?).await
+    }
+
+    /// Loads the configuration with one more function, on the chosen connection.
+    pub async fn load_with(&self, function: impl FnOnce(Common) -> Function) -> Outcome<Connector> {
+        let mut config = self.read_config()?;
+        let common = Common { connection: Some(self.label(&config)?), ..Common::default() };
+        config.set_function(OWN_FUNCTION, &function(common));
+        self.load_config(config).await
+    }
+}
