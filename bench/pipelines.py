@@ -147,10 +147,24 @@ def _compare(rig: Rig, data: Dataset, works: dict[str, Work]) -> None:
         report.throughput(f"{name}, {data.size} B", data.count, {HUBCAP: usage})
 
 
-def destinations(rig: Rig) -> None:
-    """Run a pipeline to a file, HTTP, Splunk and another hub"""
-    works: dict[str, Work] = {"file": _file, "http": _http, "splunk_hec": _splunk, "event_hub": _event_hub}
-    _compare(rig, dataset(rig, 200), works)
+def file(rig: Rig) -> None:
+    """Run a pipeline to a file"""
+    _compare(rig, dataset(rig, 200), {"file": _file})
+
+
+def http(rig: Rig) -> None:
+    """Run a pipeline to an HTTP endpoint"""
+    _compare(rig, dataset(rig, 200), {"http": _http})
+
+
+def splunk_hec(rig: Rig) -> None:
+    """Run a pipeline to Splunk's HTTP Event Collector"""
+    _compare(rig, dataset(rig, 200), {"splunk_hec": _splunk})
+
+
+def event_hub(rig: Rig) -> None:
+    """Run a pipeline to another hub"""
+    _compare(rig, dataset(rig, 200), {"event_hub": _event_hub})
 
 
 def iceberg(rig: Rig) -> None:

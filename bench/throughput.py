@@ -35,9 +35,11 @@ def receiving(
             checks.envelopes(checks.lines(rig.output), data)
         return usage
 
+    # The Rust SDK's connection has 256 channels, and it needs some besides one for each partition.
+    names = clients(rig, tls) if partitions < 250 else [HUBCAP]
     with rig.hub(partitions, tls=tls) as hub:
         rig.fill(hub, data)
-        results = report.in_turns(rig, clients(rig, tls), lambda client: run(client, hub))
+        results = report.in_turns(rig, names, lambda client: run(client, hub))
     report.throughput(_label(work, data) + note, data.count, results)
 
 
