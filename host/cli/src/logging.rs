@@ -1,14 +1,19 @@
 //! Log lines on stderr.
 
+use std::collections::VecDeque;
 use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::args::{Cli, Command, LogFormat};
+use crate::args::{Cli, Command, Demo, LogFormat, Run};
 
+const RECENT_LINES: usize = 200;
+
+static RECENT: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 pub fn start(cli: &Cli) {
@@ -24,7 +29,42 @@ pub fn start(cli: &Cli) {
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     IS_JSON.store(cli.global.log_format == LogFormat::Json, Ordering::Relaxed);
-    tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+    let has_console = matches!(
+        cli.command,
+        Command::Run(Run { listen: Some(_), .. }) | Command::Demo(Demo { console: true })
+    );
+    let recent = has_console.then(|| {
+        let lines = tracing_subscriber::fmt::layer()
+            .json()
+            .flatten_event(true)
+            .with_target(false)
+            .with_writer(|| Remember);
+        lines.with_filter(Targets::new().with_target("hubcap", LevelFilter::INFO))
+    });
+    tracing_subscriber::registry().with(lines.with_filter(filter)).with(recent).init();
+}
+
+/// The latest log lines as JSON, oldest first, for the console.
+pub fn recent() -> Vec<serde_json::Value> {
+    RECENT.lock().iter().filter_map(|line| serde_json::from_slice(line).ok()).collect()
+}
+
+/// Is given one whole line per write.
+struct Remember;
+
+impl Write for Remember {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        let mut recent = RECENT.lock();
+        if recent.len() == RECENT_LINES {
+            recent.pop_front();
+        }
+        recent.push_back(line.to_vec());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Tells the user something, whatever the log level.

@@ -5,12 +5,14 @@ mod commands;
 mod control;
 mod failure;
 mod input;
+mod listen;
 mod logging;
 mod output;
 mod preview;
 mod session;
 mod signals;
 mod swapped;
+mod traces;
 
 use clap::Parser;
 

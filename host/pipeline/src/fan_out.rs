@@ -131,6 +131,7 @@ pub(crate) fn send_target(label: &str) -> String {
 
 impl PartitionSink for Writers {
     fn deliver(&mut self, Delivery { events, shaped }: Delivery) -> Confirmation {
+        let span = crate::spans::begin(&self.place, &events, &shaped);
         let abandoned = || future::err(Abandoned).boxed();
         let mut confirmations = Vec::new();
         for lane in shaped.lanes {
@@ -144,7 +145,8 @@ impl PartitionSink for Writers {
             confirmations
                 .push(self.forwarder(&label).map_or_else(abandoned, |forwarder| forwarder.send(sends)));
         }
-        try_join_all(confirmations).map_ok(|refusals| refusals.concat()).boxed()
+        let confirmed = try_join_all(confirmations).map_ok(|refusals| refusals.concat());
+        confirmed.inspect(|outcome| crate::spans::end(span, outcome)).boxed()
     }
 
     fn flush(&mut self) {

@@ -4,5 +4,6 @@ pub mod checkpoints;
 pub mod dead_letters;
 mod fan_out;
 mod runner;
+mod spans;
 
 pub use runner::{Runner, select};

@@ -47,6 +47,7 @@ pub async fn run(global: &Global, args: Consume) -> Outcome {
         printed = print(&mut batches, args.max_events.unwrap_or(usize::MAX)) => printed,
         () = stdout_closed() => Err(Failure::StdoutClosed),
     };
+    let _ = batches.close().await;
     connector.close().await;
     outcome
 }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::args::{Demo, Global, Run};
 use crate::control::Running;
 use crate::failure::{Failure, Outcome};
+use crate::listen::Listener;
 use crate::{output, signals};
 
 const CONFIGURATION: &str = include_str!("demo.toml");
@@ -39,11 +40,14 @@ pub async fn run(global: &Global, args: &Demo) -> Outcome {
     let connection = format!("[connections.plant]\nconnection_string = {:?}", emulator.connection_string());
     std::fs::write(&config, CONFIGURATION.replacen("[connections.plant]", &connection, 1))?;
     let global = Global { config: Some(config), component: global.component.clone(), ..Global::default() };
-    let listen = args.console.then(|| ([127, 0, 0, 1], 0).into());
-    let running = Running::start(&global, &Run { listen, ..Run::default() }).await?;
+    let running = Running::start(&global, &Run::default()).await?;
     output::line(
         "2. Started a pipeline in the sandbox. It adds a field, archives each reading and routes hot ones.",
     )?;
+
+    let console = args.console.then(|| Listener::bind(([127, 0, 0, 1], 0).into())).transpose()?;
+    console.iter().try_for_each(|console| output::line(format_args!("   Console: {}", console.link())))?;
+    let _server = console.map(|console| console.serve(&running));
 
     // The pipeline stops only once it has caught up with the last reading.
     let caught_up = CancellationToken::new();

@@ -9,14 +9,23 @@ use tokio_util::sync::CancellationToken;
 use crate::args::{Global, Run};
 use crate::control::{Running, Socket};
 use crate::failure::Outcome;
-use crate::{output, signals};
+use crate::listen::Listener;
+use crate::traces::Traces;
+use crate::{logging, output, signals};
 
 pub async fn run(global: &Global, args: &Run) -> Outcome {
     let stop = signals::stop_request()?;
     // Listening from the start, because the default action of SIGHUP would end the process.
     let hangups = signal(SignalKind::hangup())?;
+    let (listener, traces) = (args.listen.map(Listener::bind).transpose()?, Traces::from_environment()?);
     let running = Running::start(global, args).await?;
-    serve(&running, hangups, &stop).await
+    let _server = listener.map(|listener| {
+        logging::say(format_args!("Console: {}", listener.link()));
+        listener.serve(&running)
+    });
+    let outcome = serve(&running, hangups, &stop).await;
+    traces.flush().await;
+    outcome
 }
 
 /// Answers signals and the control socket until the pipelines have ended.

@@ -6,7 +6,7 @@ mod running;
 mod socket;
 mod tap;
 
-pub use api::SwapRequest;
+pub use api::{SwapRequest, routes};
 pub use process::Process;
 pub use running::{RunStatus, Running};
 pub use socket::Socket;

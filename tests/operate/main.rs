@@ -1,0 +1,8 @@
+//! Seeing into a running Hubcap: status, tap, health, metrics, logs, traces and the console.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod azure_check;
+mod console;
+mod endpoints;
+mod support;
+mod telemetry;
