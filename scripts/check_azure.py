@@ -62,9 +62,9 @@ class Case:
             raise CheckError(f"`hubcap {arguments[0]}` exited with {done.returncode}: {done.stderr.strip()}")
         return done
 
-    def send(self, bodies: list[str], *flags: str, code: int = 0) -> Any:
+    def send(self, bodies: list[str], *flags: str, code: int = 0) -> dict[str, Any]:
         sent = self.run("send", f"--property=check={self.tag}", *flags, stdin="\n".join(bodies), code=code)
-        return json.loads(sent.stdout)
+        return dict(json.loads(sent.stdout))
 
     def ours(self, lines: str) -> list[Any]:
         records = map(json.loads, lines.splitlines())
@@ -161,7 +161,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if VARIABLE not in os.environ:
         parser.error(f"{VARIABLE} is not set")
-    program = os.path.abspath(arguments.hubcap) if os.sep in arguments.hubcap else arguments.hubcap
+    program = str(Path(arguments.hubcap).resolve()) if os.sep in arguments.hubcap else arguments.hubcap
     hubcap = [program, *(["--event-hub", arguments.event_hub] if arguments.event_hub else [])]
 
     checks: list[Callable[[Case], None]] = [partitions, keyed_order, typed_properties, large_events]

@@ -18,7 +18,7 @@ function bytes(number) {
 const CHARTS = [
   { id: "events-chart", title: "Events per second", format: compact, isRate: true, series: { read: "eventsIn", delivered: "eventsDone" } },
   { id: "bytes-chart", title: "Bytes per second", format: bytes, isRate: true, series: { in: "bytesIn", out: "bytesOut" } },
-  { id: "lag-chart", title: "Lag", format: compact, isRate: false, series: { "events behind": "lagEvents" } },
+  { id: "lag-chart", title: "Lag in events", format: compact, isRate: false, series: { behind: "lagEvents" } },
 ];
 
 /** @param {Point[]} points */

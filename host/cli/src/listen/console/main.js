@@ -51,7 +51,7 @@ function showHealth(text, isGood, error) {
 function showPartitions({ partitions, totals, ownerId }) {
   const { eventsDone, dropped, deadLetters, retries } = totals;
   byId("totals").textContent =
-    `${count(eventsDone)} events · ${count(dropped)} dropped · ${count(deadLetters)} dead letters · ${count(retries)} retries`;
+    `Events ${count(eventsDone)} · dropped ${count(dropped)} · dead letters ${count(deadLetters)} · retries ${count(retries)}`;
   const row = (/** @type {any} */ partition) =>
     element(
       "tr",
