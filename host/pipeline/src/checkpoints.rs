@@ -35,7 +35,7 @@ pub async fn show(connector: &Connector, pipeline: &str) -> Result<Vec<Row>, Err
     let info = hub.client.hub_info().await?;
     let rows = hub.client.partitions(&info).await?.into_iter().map(|partition| {
         let checkpoint = checkpoints.get(&partition.id).cloned().unwrap_or_default();
-        let is_same_hub = checkpoint.hub_created_at.is_none_or(|time| Some(time) == info.created_at);
+        let is_same_hub = !checkpoint.predates(info.created_at);
         let last = partition.last_sequence_number;
         let lag =
             |done: i64| last.saturating_sub(done.max(partition.beginning_sequence_number - 1)).max(0) as u64;
@@ -98,6 +98,14 @@ pub async fn import(
     let source = Source::Pipeline(pipeline.to_owned());
     let (hub, scope) = connector.scope(&source)?;
     let found = legacy::read(&hub.settings, &scope, &hub.client.options().network, container, prefix).await?;
+    // Once written again it would look new, and reading would skip that many events of the present hub.
+    let created_at = hub.client.hub_info().await?.created_at;
+    if let Some((id, _)) = found.iter().find(|(_, checkpoint)| checkpoint.predates(created_at)) {
+        return Err(Error::Refused(format!(
+            "the old checkpoint of partition {id} was written before hub '{}' was created, so nothing was imported",
+            scope.hub
+        )));
+    }
     let store = open_unowned(connector, &source, &hub, &found.keys().cloned().collect::<Vec<_>>()).await?;
     let mut imported = 0;
     for (id, checkpoint) in &found {

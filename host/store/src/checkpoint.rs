@@ -1,6 +1,9 @@
 //! A position in a partition.
 
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Blob times are whole seconds, from another clock than the hub's.
+const CLOCK_SLACK_MS: i64 = 5000;
 
 /// The last event that was fully handled. Reading resumes after it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,6 +34,18 @@ impl Checkpoint {
     /// The position before the first event, as Microsoft's processors understand it.
     pub fn before_first(hub_created_at: Option<i64>) -> Self {
         Self { sequence_number: Some(-1), offset: Some("-1".into()), hub_created_at, ..Self::default() }
+    }
+
+    /// Whether it belongs to another hub than the one created at `created_at`.
+    ///
+    /// Other processors do not store the hub's creation time, so theirs go by when they were written.
+    pub fn predates(&self, created_at: Option<i64>) -> bool {
+        let written_at = self.written_at.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        match (self.hub_created_at, written_at, created_at) {
+            (Some(known), _, Some(now)) => known != now,
+            (None, Some(written), Some(now)) => written.as_millis() as i64 + CLOCK_SLACK_MS < now,
+            _ => false,
+        }
     }
 
     /// Whether writing `next` over this one would go backwards.

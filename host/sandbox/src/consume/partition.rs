@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::Instant;
 
 use super::progress::Progress;
-use super::reader::{Reader, after};
+use super::reader::{READING, Reader, after};
 use super::{Abandoned, Confirmation, Delivery, Health, PartitionSink, Place, Refusal, Shared};
 use crate::shaping::Shaping;
 use crate::splitter::Splitter;
@@ -103,8 +103,11 @@ impl Task {
             () = self.progress.lease.lapsed() => End::Lost,
             end = self.stream_and_store() => end,
         };
-        if !matches!(end, End::Stolen(_) | End::Failed(_)) {
-            self.health().forget_troubles();
+        match end {
+            End::Failed(_) => {}
+            // So that evictions in a row add up to a stall.
+            End::Stolen(_) => self.health().forget_troubles_but(Some(READING)),
+            _ => self.health().forget_troubles(),
         }
         self.health().live().is_read_here = matches!(end, End::ReachedEnd);
         end

@@ -1,6 +1,6 @@
 //! Reads one partition through lost links, stalls, retention and a hub that was made again.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use hubcap_client::{ErrorKind, PartitionInfo, Position, Receiver};
 use hubcap_net::Backoff;
@@ -13,11 +13,9 @@ use super::partition::{End, Task};
 use super::start::first_available;
 use crate::{Error, EventBatch};
 
-const WHO: &str = "reading";
+pub(super) const READING: &str = "reading";
 /// A link that lasted this long was lost in the ordinary way, and is opened again at once.
 const SETTLED: Duration = Duration::from_secs(1);
-/// Blob times are whole seconds, from another clock than the hub's.
-const CLOCK_SLACK_MS: i64 = 5000;
 /// One look may catch an event on its way.
 const LOOKS_BEFORE_REATTACH: u32 = 2;
 
@@ -100,7 +98,7 @@ impl<'a> Reader<'a> {
                     (self.receiver, self.attached_at) = (Some(receiver), Instant::now());
                     self.task.note_attached();
                     if self.looks_without_progress == 0 {
-                        self.task.health().recovered(WHO);
+                        self.task.health().recovered(READING);
                     }
                     return Ok(());
                 }
@@ -131,7 +129,7 @@ impl<'a> Reader<'a> {
             (Ok(hub), Ok(partition)) => (hub, partition),
             (Err(error), _) | (_, Err(error)) => return Ok(Err(error)),
         };
-        if (has_position || !is_first) && self.predates(hub.created_at) {
+        if (has_position || !is_first) && self.cursor.predates(hub.created_at) {
             self.on_recreated_hub(is_first, hub.created_at, "the hub is newer than its checkpoint".into())
                 .await?;
         }
@@ -147,16 +145,6 @@ impl<'a> Reader<'a> {
 
     async fn look(&self) -> Result<PartitionInfo, hubcap_client::Error> {
         self.task.shared.hub.client.partition_info(self.task.id()).await
-    }
-
-    /// Other processors do not store the hub's creation time, so theirs go by when they were written.
-    fn predates(&self, created_at: Option<i64>) -> bool {
-        let written_at = self.cursor.written_at.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        match (self.cursor.hub_created_at, written_at, created_at) {
-            (Some(known), _, Some(now)) => known != now,
-            (None, Some(written), Some(now)) => written.as_millis() as i64 + CLOCK_SLACK_MS < now,
-            _ => false,
-        }
     }
 
     async fn on_recreated_hub(
@@ -242,7 +230,7 @@ impl<'a> Reader<'a> {
         self.cursor.sequence_number = Some(last);
         if self.backoff.attempts() + std::mem::take(&mut self.looks_without_progress) > 0 {
             self.backoff.reset();
-            self.task.health().recovered(WHO);
+            self.task.health().recovered(READING);
         }
         Ok(batch)
     }
@@ -274,7 +262,7 @@ impl<'a> Reader<'a> {
         if gives_up {
             return Err(End::Failed(error.into()));
         }
-        self.task.health().failing(WHO, &error);
+        self.task.health().failing(READING, &error);
         shared.hub.client.wait_to_retry(&error, &mut self.backoff).await;
         self.lost_at = Instant::now();
         Ok(())
@@ -296,13 +284,13 @@ impl<'a> Reader<'a> {
         if !has_backlog || receiver.is_held_back() || receiver.buffered() > 0 {
             self.looks_without_progress = 0;
             self.backoff.reset();
-            return self.task.health().recovered(WHO);
+            return self.task.health().recovered(READING);
         }
         self.looks_without_progress = if has_moved { 1 } else { self.looks_without_progress + 1 };
         if self.looks_without_progress > LOOKS_BEFORE_REATTACH {
             let message =
                 format!("the hub holds events up to {} and delivers none", hub.last_sequence_number);
-            self.task.health().stalled(WHO, message);
+            self.task.health().stalled(READING, message);
         }
         if self.looks_without_progress.is_multiple_of(LOOKS_BEFORE_REATTACH) {
             tracing::warn!(partition = self.task.id(), "a backlog and no progress: opening the link again");

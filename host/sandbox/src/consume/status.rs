@@ -198,8 +198,13 @@ impl Health {
     }
 
     pub(super) fn forget_troubles(&self) {
+        self.forget_troubles_but(None);
+    }
+
+    pub(super) fn forget_troubles_but(&self, kept: Option<&str>) {
         let mut live = self.live();
-        (live.troubles, live.awaited) = Default::default();
+        live.troubles.retain(|who, _| Some(who.as_str()) == kept);
+        live.awaited = None;
     }
 
     fn pause_reason(&self) -> Option<String> {

@@ -16,12 +16,15 @@ use tokio::time::Instant;
 use super::lease::Lease;
 use super::partition::{End, Task};
 use super::progress::Progress;
+use super::reader::READING;
 use super::start::pin_latest;
 use super::{Health, Shared, StartPosition, monitor, period};
 use crate::Error;
 
 const STORE: &str = "the checkpoint store";
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+/// One eviction is a handover. More, with the store still naming this instance, are a reader from outside.
+const EVICTIONS_BEFORE_GIVING_UP: u32 = 3;
 
 pub(super) async fn run(shared: &Arc<Shared>) -> Result<(), Error> {
     let Some(supervisor) = shared.stop.run_until_cancelled(start(shared)).await else { return Ok(()) };
@@ -55,6 +58,8 @@ struct Supervisor {
     store: Arc<dyn Store>,
     tasks: JoinSet<(String, End)>,
     leases: HashMap<String, Arc<Lease>>,
+    /// How often each partition's link was taken since this instance came to own it.
+    evictions: HashMap<String, u32>,
     /// With `until_end`: the last event of each partition that has not reached it.
     ends: Option<HashMap<String, i64>>,
     hub_created_at: Option<i64>,
@@ -104,6 +109,7 @@ impl Supervisor {
             store,
             tasks: JoinSet::new(),
             leases: HashMap::new(),
+            evictions: HashMap::new(),
             ends,
             hub_created_at: info.created_at,
             hub_known_since,
@@ -135,6 +141,9 @@ impl Supervisor {
                     let round = tokio::time::timeout(period(settings.ownership_expiry_secs / 2.0), self.round());
                     match round.await {
                         Ok(Ok(())) => shared.board.general.recovered(STORE),
+                        Ok(Err(error @ hubcap_store::Error::Refused(_))) if shared.is_one_off() => {
+                            self.fail(error.into())
+                        }
                         Ok(Err(error)) => shared.board.general.failing(STORE, error),
                         Err(_) => shared.board.general.failing(STORE, "it did not answer in time"),
                     }
@@ -148,7 +157,7 @@ impl Supervisor {
 
     fn on_end(&mut self, id: &str, end: End) {
         self.leases.remove(id);
-        let (shared, is_shared) = (self.shared.clone(), self.store.is_shared());
+        let shared = self.shared.clone();
         match end {
             End::ReachedEnd => drop(self.ends.as_mut().map(|ends| ends.remove(id))),
             End::Failed(error) => self.fail(error),
@@ -157,17 +166,28 @@ impl Supervisor {
                  another group (--group): {error}",
                 shared.scope.group
             ))),
-            End::Stolen(error) if !is_shared && shared.options.until_end => self.fail(error.into()),
-            End::Stolen(error) if !is_shared => {
-                let partitions = shared.board.partitions().into_iter();
-                partitions.filter(|(other, _)| other == id).for_each(|(_, health)| health.failing("reading", &error));
-            }
-            End::Stolen(_) | End::Lost => {
-                shared.board.partitions().iter().filter(|(other, _)| other == id).for_each(|(_, h)| h.forget_troubles());
-                tracing::info!(pipeline = shared.scope.pipeline, partition = id, "the partition has left this instance");
-            }
+            End::Stolen(error) => self.on_eviction(id, error),
+            End::Lost => self.log_departure(id),
             End::Stopped | End::Again | End::Paused(_) => {}
         }
+    }
+
+    fn on_eviction(&mut self, id: &str, error: hubcap_client::Error) {
+        let times = *self.evictions.entry(id.to_owned()).and_modify(|times| *times += 1).or_insert(1);
+        let is_shared = self.store.is_shared();
+        if is_shared && times == 1 {
+            self.log_departure(id);
+        } else if self.shared.options.until_end && (!is_shared || times >= EVICTIONS_BEFORE_GIVING_UP) {
+            self.fail(error.into());
+        } else if let Some((_, health)) = self.shared.board.partitions().iter().find(|(other, _)| other == id)
+        {
+            health.failing(READING, error);
+        }
+    }
+
+    fn log_departure(&self, id: &str) {
+        let pipeline = &self.shared.scope.pipeline;
+        tracing::info!(pipeline, partition = id, "the partition has left this instance");
     }
 
     fn fail(&mut self, error: Error) {
@@ -193,6 +213,10 @@ impl Supervisor {
             false => ids,
         };
         wanted.retain(|id| !shared.stop.is_cancelled() || self.leases.contains_key(id));
+        // Each instance has its own ends, so two that kept their finished partitions could wait for each other.
+        let awaited = self.ends.clone().filter(|_| store.is_shared() && self.tasks.is_empty());
+        let is_given_up = |id: &String| awaited.as_ref().is_some_and(|ends| !ends.contains_key(id));
+        wanted.retain(|id| !is_given_up(id));
 
         let claims = wanted.iter().map(|id| async {
             if !store.is_shared() && is_mine(id) {
@@ -211,10 +235,17 @@ impl Supervisor {
                 Some(Ok(true)) => self.hold(id, health, store.is_shared().then(|| began + expiry)),
                 // The lease stands until its own deadline.
                 Some(Err(error)) => outcome = Err(error),
-                Some(Ok(false)) | None => self.leases.get(id).into_iter().for_each(|lease| lease.revoke()),
+                Some(Ok(false)) | None => self.let_go(id, health),
             }
         }
+        let finished = |record: &&Ownership| record.owner == me && is_given_up(&record.partition);
+        outcome = self.release_all(records.values().copied().filter(finished).collect()).await.and(outcome);
         self.notice_ends_reached_elsewhere().await.and(outcome)
+    }
+
+    fn let_go(&mut self, id: &str, health: &Health) {
+        self.evictions.remove(id);
+        self.leases.get(id).map_or_else(|| health.forget_troubles(), |lease| lease.revoke());
     }
 
     fn hold(&mut self, id: &str, health: &Health, deadline: Option<Instant>) {
@@ -248,9 +279,7 @@ impl Supervisor {
         let stored = self.store.checkpoints().await?;
         let reached = |id: &String, end: i64| {
             stored.get(id).is_some_and(|checkpoint| {
-                let is_same_hub =
-                    checkpoint.hub_created_at.is_none_or(|time| Some(time) == self.hub_created_at);
-                is_same_hub && checkpoint.sequence_number >= Some(end)
+                !checkpoint.predates(self.hub_created_at) && checkpoint.sequence_number >= Some(end)
             })
         };
         ends.retain(|id, end| self.leases.contains_key(id) || !reached(id, *end));
@@ -259,8 +288,13 @@ impl Supervisor {
 
     async fn release(&self) -> Result<(), hubcap_store::Error> {
         let records = self.store.ownership().await?;
-        let mine = records.iter().filter(|record| record.owner == self.shared.receive.name);
-        let releases = mine.map(|record| self.store.claim(&record.partition, "", record.etag.as_deref()));
+        self.release_all(records.iter().filter(|record| record.owner == self.shared.receive.name).collect())
+            .await
+    }
+
+    async fn release_all(&self, records: Vec<&Ownership>) -> Result<(), hubcap_store::Error> {
+        let releases =
+            records.iter().map(|record| self.store.claim(&record.partition, "", record.etag.as_deref()));
         join_all(releases).await.into_iter().try_for_each(|released| released.map(drop))
     }
 }
