@@ -14,6 +14,7 @@ mod letters;
 mod local;
 
 pub use blob::account::{blob_endpoint, blob_identity};
+pub use blob::files::BlobFiles;
 pub use checkpoint::{Advance, Checkpoint};
 pub use letters::DeadLetter;
 

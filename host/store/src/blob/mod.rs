@@ -2,6 +2,7 @@
 
 pub(crate) mod account;
 pub(crate) mod container;
+pub(crate) mod files;
 pub(crate) mod layout;
 pub(crate) mod signer;
 
