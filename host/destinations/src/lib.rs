@@ -6,6 +6,11 @@
 
 mod hub;
 mod lines;
+mod metadata;
+#[cfg(feature = "iceberg")]
+mod table;
+mod trouble;
+mod web;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -97,6 +102,28 @@ pub async fn open(
         Settings::File(file) => Arc::new(lines::to_file(&file.path, connector.policy().clone())?),
         Settings::Stdout(_) => Arc::new(lines::to_stdout(stdout_closed.clone())?),
         Settings::EventHub(copy) => Arc::new(hub::Copy(connector.hub(&copy.connection)?.client.clone())),
-        _ => return Err(Error::Invalid("this build cannot deliver to that type of destination".into())),
+        Settings::SplunkHec(splunk) => Arc::new(web::splunk::Splunk::open(splunk, connector)?),
+        Settings::Http(http) => Arc::new(web::http::Http::open(http, connector)?),
+        #[cfg(feature = "iceberg")]
+        Settings::Iceberg(table) => Arc::new(table::Iceberg::open(table, connector)?),
+        #[cfg(not(feature = "iceberg"))]
+        Settings::Iceberg(_) => {
+            return Err(Error::Invalid(
+                "this build has no Iceberg support; in Hubcap's source folder, run: \
+                 cargo install --locked --path host/cli --features iceberg"
+                    .into(),
+            ));
+        }
     })
+}
+
+/// A setting in seconds. Validation may have been another component's, so the range is kept here too.
+fn seconds(setting: f64) -> Duration {
+    Duration::try_from_secs_f64(setting.min(3600.0)).unwrap_or_default()
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

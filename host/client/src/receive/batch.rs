@@ -161,6 +161,12 @@ impl<'a> Event<'a> {
         self.row.properties.of(self.data)
     }
 
+    /// The encoded AMQP map of its annotations, or no bytes if it holds only the position and the key.
+    #[inline]
+    pub fn annotations(&self) -> &'a [u8] {
+        self.row.annotations.of(self.data)
+    }
+
     /// The whole encoded message.
     #[inline]
     pub fn message(&self) -> &'a [u8] {

@@ -1,0 +1,18 @@
+//! An event's metadata as text.
+
+use std::borrow::Cow;
+
+use hubcap_wire::{Value, json};
+
+/// A value as the envelope shows it, without quotes. Null and damaged values give nothing.
+pub(crate) fn text(value: Value<'_>) -> Option<Cow<'_, str>> {
+    match value {
+        Value::Null => None,
+        Value::String(text) | Value::Symbol(text) => Some(String::from_utf8_lossy(text)),
+        _ => {
+            let mut written = Vec::new();
+            json::value(&mut written, value).ok()?;
+            Some(String::from_utf8_lossy(&written).trim_matches('"').to_owned().into())
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The catalog's entry for one table.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hubcap_host::settings::{Catalog as Kind, Iceberg as Settings};
+use hubcap_host::{Connector, Error};
+use iceberg::io::FileIOBuilder;
+use iceberg::spec::Schema;
+use iceberg::table::Table;
+use iceberg::{
+    Catalog as _, CatalogBuilder, ErrorKind, NamespaceIdent, Result, TableCommit, TableCreation, TableIdent,
+};
+use iceberg_catalog_sql::{SqlBindStyle, SqlCatalog, SqlCatalogBuilder};
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::lasting;
+use super::rest::Rest;
+use super::storage::Warehouse;
+
+/// The name that readers must give a SQL catalog.
+const NAME: &str = "hubcap";
+
+pub(super) enum Catalog {
+    Sql(Box<Sql>),
+    Rest(Box<Rest>),
+}
+
+pub(super) struct Sql {
+    table: TableIdent,
+    database: PathBuf,
+    location: String,
+    storage: Warehouse,
+    connection: OnceCell<SqlCatalog>,
+}
+
+impl Catalog {
+    pub fn new(settings: &Settings, connector: &Connector) -> std::result::Result<Self, Error> {
+        let (table, storage) = (identifier(&settings.table)?, Warehouse::new(settings, connector)?);
+        if settings.catalog == Kind::Rest {
+            let files = FileIOBuilder::new(Arc::new(storage)).build();
+            return Ok(Self::Rest(Rest::new(settings, connector, table, files)?.into()));
+        }
+        let warehouse = settings.warehouse.as_deref().unwrap_or_default();
+        let folder = (!warehouse.starts_with("abfs")).then(|| local("warehouse", warehouse)).transpose()?;
+        let database = match (&settings.uri, &folder) {
+            (Some(uri), _) => local("uri", uri)?,
+            (None, Some(folder)) => folder.join("catalog.db"),
+            (None, None) => {
+                return Err(Error::Invalid(
+                    "with a warehouse in Azure, `uri` must name the SQLite file".into(),
+                ));
+            }
+        };
+        let location = folder.map_or(warehouse.to_owned(), |folder| format!("file://{}", folder.display()));
+        let location = location.trim_end_matches('/').to_owned();
+        Ok(Self::Sql(Sql { table, database, location, storage, connection: OnceCell::new() }.into()))
+    }
+
+    /// The table as it is now, if there is one.
+    pub async fn load(&self) -> Result<Option<Table>> {
+        let loaded = match self {
+            Self::Sql(sql) => sql.connect().await?.load_table(&sql.table).await,
+            Self::Rest(rest) => rest.load().await,
+        };
+        match loaded {
+            Err(error) if error.kind() == ErrorKind::TableNotFound => Ok(None),
+            loaded => loaded.map(Some),
+        }
+    }
+
+    /// Makes the table, and its namespace if that is missing.
+    pub async fn create(&self, schema: Schema, properties: HashMap<String, String>) -> Result<Table> {
+        let sql = match self {
+            Self::Sql(sql) => sql,
+            Self::Rest(rest) => return rest.create(&schema, &properties).await,
+        };
+        let (catalog, TableIdent { namespace, name }) = (sql.connect().await?, &sql.table);
+        if !catalog.namespace_exists(namespace).await? {
+            catalog.create_namespace(namespace, HashMap::new()).await?;
+        }
+        let creation = TableCreation::builder().name(name.clone()).schema(schema).properties(properties);
+        catalog.create_table(namespace, creation.build()).await
+    }
+
+    pub async fn update(&self, commit: TableCommit) -> Result<Table> {
+        match self {
+            Self::Sql(sql) => sql.connect().await?.update_table(commit).await,
+            Self::Rest(rest) => rest.update(commit).await,
+        }
+    }
+}
+
+impl Sql {
+    async fn connect(&self) -> Result<&SqlCatalog> {
+        self.storage.permit(&self.database)?;
+        let connect = || async {
+            self.storage.make_room_for(&self.database).await?;
+            let file =
+                Url::from_file_path(&self.database).map_err(|()| lasting("`uri` is not a file's path"))?;
+            SqlCatalogBuilder::default()
+                .uri(format!("sqlite://{}?mode=rwc", file.path()))
+                .warehouse_location(&self.location)
+                .sql_bind_style(SqlBindStyle::QMark)
+                .prop("pool.max-connections", "1")
+                .with_storage_factory(Arc::new(self.storage.clone()))
+                .load(NAME, HashMap::new())
+                .await
+        };
+        self.connection.get_or_try_init(connect).await
+    }
+}
+
+/// The parts become folders of the warehouse, so they are checked here whatever the connector allowed.
+fn identifier(name: &str) -> std::result::Result<TableIdent, Error> {
+    if name
+        .split('.')
+        .any(|part| part.is_empty() || part.contains(|c: char| c.is_control() || "/\\?#%".contains(c)))
+    {
+        return Err(Error::Invalid(format!("{name:?} is not a table's name; write it as namespace.table")));
+    }
+    let (namespace, name) = name.rsplit_once('.').unwrap_or(("default", name));
+    let namespace = NamespaceIdent::from_strs(namespace.split('.'));
+    Ok(TableIdent::new(namespace.map_err(|error| Error::Invalid(error.to_string()))?, name.to_owned()))
+}
+
+fn local(key: &str, place: &str) -> std::result::Result<PathBuf, Error> {
+    let path = place.trim_start_matches("file://").trim_start_matches("sqlite://");
+    if path.contains("://") {
+        let choices = if key == "uri" { "a SQLite file" } else { "a local folder or an abfss:// address" };
+        return Err(Error::Invalid(format!("with the SQL catalog, `{key}` must be {choices}")));
+    }
+    std::path::absolute(Path::new(path)).map_err(|error| Error::Invalid(format!("`{key}`: {error}")))
+}

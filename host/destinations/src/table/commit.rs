@@ -1,0 +1,166 @@
+//! Gets one group of writes into the table exactly once.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use hubcap_host::settings::{ColumnType, Iceberg as Settings};
+use hubcap_host::{Connector, Error, Refusal};
+use iceberg::spec::{PrimitiveType, Type};
+use iceberg::table::Table;
+use iceberg::transaction::{AddColumn, ApplyTransactionAction, Transaction};
+use iceberg::{ErrorKind, Result};
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::catalog::Catalog;
+use super::columns::{self, EXTRA};
+use super::files::Staged;
+use super::transaction::commit_on;
+use super::{Job, passing, positions};
+use crate::trouble::{Trouble, backoff};
+
+/// In a snapshot's summary. It shows whether a commit that got no answer was made.
+const COMMIT_ID: &str = "hubcap.commit-id";
+/// A table property that lets Hubcap expire snapshots and remove the metadata files that it replaces.
+const TIDY: &str = "hubcap.expire-snapshots";
+/// Every commit rewrites the list of snapshots, so a new table keeps that list short.
+const NEW_TABLE_PROPERTIES: [(&str, &str); 3] = [
+    (TIDY, "true"),
+    ("history.expire.min-snapshots-to-keep", "100"),
+    ("history.expire.max-snapshot-age-ms", "3600000"),
+];
+const COMMITS_PER_EXPIRY: i64 = 20;
+/// Losing a few races to other writers is no trouble worth reporting.
+const QUIET_CONFLICTS: u32 = 3;
+
+pub(super) struct Committer {
+    catalog: Catalog,
+    declared: Vec<(String, ColumnType)>,
+    /// The table before and after the last append, until it is tidied.
+    appended: Mutex<Option<(Table, Table)>>,
+}
+
+impl Committer {
+    pub fn new(settings: &Settings, connector: &Connector) -> std::result::Result<Self, Error> {
+        if let Some(name) = settings.columns.keys().find(|name| columns::is_reserved(name)) {
+            return Err(Error::Invalid(format!(
+                "Hubcap adds the column {name} itself; remove it from `columns`"
+            )));
+        }
+        let declared = settings.columns.clone().into_iter().collect();
+        Ok(Self { catalog: Catalog::new(settings, connector)?, declared, appended: Mutex::default() })
+    }
+
+    /// Tries until it is done, and gives each job's refusals. Gives `None` if all were abandoned first.
+    pub async fn commit(&self, jobs: Arc<[Job]>) -> Option<Vec<Vec<Refusal>>> {
+        let (id, mut staged, mut backoff) = (Uuid::new_v4().to_string(), None, backoff());
+        let streams = || {
+            let mut seen = HashSet::new();
+            let live = jobs.iter().filter(|job| !job.abandoned.is_cancelled());
+            live.map(|job| &job.stream).filter(move |stream| seen.insert(Arc::as_ptr(stream).addr()))
+        };
+        while streams().next().is_some() {
+            match self.attempt(&jobs, &id, &mut staged).await {
+                Ok(()) => {
+                    streams().for_each(|stream| stream.recovered());
+                    return staged.map(|staged| staged.refusals);
+                }
+                Err(error)
+                    if error.kind() == ErrorKind::CatalogCommitConflicts
+                        && backoff.attempts() < QUIET_CONFLICTS => {}
+                Err(error) => streams().for_each(|stream| Trouble::from(&error).report(stream)),
+            }
+            tokio::time::sleep(backoff.next_delay()).await;
+        }
+        None
+    }
+
+    /// Starts from the table as it is now, since an earlier attempt or another instance may have changed it.
+    async fn attempt(&self, jobs: &Arc<[Job]>, id: &str, staged: &mut Option<Staged>) -> Result<()> {
+        let table = self.table(jobs).await?;
+        if table.metadata().snapshots().any(|snapshot| {
+            snapshot.summary().additional_properties.get(COMMIT_ID).is_some_and(|found| found == id)
+        }) {
+            return Ok(());
+        }
+        let staged = match staged.take().filter(|staged| staged.suits(&table)) {
+            Some(earlier) => staged.insert(earlier),
+            None => {
+                let (table, jobs, runtime) = (table.clone(), jobs.clone(), tokio::runtime::Handle::current());
+                let write =
+                    tokio::task::spawn_blocking(move || runtime.block_on(Staged::write(table, &jobs)));
+                staged.insert(write.await.map_err(passing)??)
+            }
+        };
+        if staged.files.is_empty() {
+            return Ok(());
+        }
+        let (key, positions) = (positions::KEY.to_owned(), staged.positions.to_json()?);
+        let summary =
+            HashMap::from([(key.clone(), positions.clone()), (COMMIT_ID.to_owned(), id.to_owned())]);
+        let changes = Transaction::new(&table);
+        let append = changes.fast_append().with_check_duplicate(false).set_snapshot_properties(summary);
+        let changes = append.add_data_files(staged.files.clone()).apply(changes)?;
+        let changes = changes.update_table_properties().set(key, positions).apply(changes)?;
+        let appended = commit_on(&table, changes, &self.catalog).await?;
+        *self.appended.lock() = Some((table, appended));
+        Ok(())
+    }
+
+    /// The table, made if it is missing, and with a column for what fits no other.
+    async fn table(&self, jobs: &Arc<[Job]>) -> Result<Table> {
+        let Some(table) = self.catalog.load().await? else {
+            let (mut fields, jobs) = (self.declared.clone(), jobs.clone());
+            if fields.is_empty() {
+                let infer = move || {
+                    columns::infer(
+                        jobs.iter().flat_map(|job| job.records.lane.records()).map(|(_, record)| record),
+                    )
+                };
+                fields = tokio::task::spawn_blocking(infer).await.map_err(passing)?;
+            }
+            let properties = NEW_TABLE_PROPERTIES.map(|(key, value)| (key.to_owned(), value.to_owned()));
+            return self.catalog.create(columns::schema(&fields)?, properties.into()).await;
+        };
+        if table.metadata().current_schema().field_by_name(EXTRA).is_some() {
+            return Ok(table);
+        }
+        let changes = Transaction::new(&table);
+        let extra = AddColumn::optional(EXTRA, Type::Primitive(PrimitiveType::String));
+        commit_on(&table, changes.update_schema().add_column(extra).apply(changes)?, &self.catalog).await
+    }
+
+    /// Drops old history after an append, if the table allows it. A failure here costs only space.
+    pub async fn tidy(&self) {
+        let Some((before, after)) = self.appended.lock().take() else { return };
+        if after.metadata().properties().get(TIDY).is_some_and(|value| value == "true")
+            && let Err(error) = self.expire(&before, after).await
+            && error.kind() != ErrorKind::CatalogCommitConflicts
+        {
+            let (Trouble::Passing(cause) | Trouble::Lasting(cause)) = Trouble::from(&error);
+            tracing::warn!(table = %before.identifier(), "cannot expire old snapshots: {cause}");
+        }
+    }
+
+    async fn expire(&self, before: &Table, mut after: Table) -> Result<()> {
+        if after.metadata().last_sequence_number() % COMMITS_PER_EXPIRY == 0 {
+            let changes = Transaction::new(&after);
+            after = commit_on(&after, changes.expire_snapshots().apply(changes)?, &self.catalog).await?;
+        }
+        let kept = history_files(&after);
+        let home = format!("{}/", after.metadata().metadata_location()?);
+        for file in history_files(before).difference(&kept).filter(|file| file.starts_with(&home)) {
+            after.file_io().delete(file).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The files that each belong to one version of a table. Manifests and data are shared, and stay.
+fn history_files(table: &Table) -> HashSet<&str> {
+    let versions = table.metadata().metadata_log().iter().map(|entry| entry.metadata_file.as_str());
+    let manifest_lists = table.metadata().snapshots().map(|snapshot| snapshot.manifest_list());
+    // The catalog supplies these names, and must not be able to have just any file removed.
+    let versions = versions.filter(|file| file.ends_with(".metadata.json"));
+    versions.chain(manifest_lists.filter(|file| file.ends_with(".avro"))).collect()
+}

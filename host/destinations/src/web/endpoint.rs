@@ -1,0 +1,203 @@
+//! A server, and the secrets that open it. No error made here holds any of them.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hubcap_host::net::describe;
+use hubcap_host::settings::Secret;
+use hubcap_host::{Connector, Error};
+use parking_lot::Mutex;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::{Method, StatusCode};
+use secrecy::ExposeSecret;
+use url::{Position, Url};
+
+use crate::trouble::Trouble;
+
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+const EXCERPT_BYTES: usize = 200;
+/// A shorter piece of a secret, such as `api`, gives nothing away.
+const SHORTEST_SECRET_WORD: usize = 5;
+
+/// Where to find what each request needs.
+pub(crate) struct Sources {
+    pub url: Secret,
+    /// Each header's name, the text before its secret, and that secret.
+    pub headers: Vec<(String, &'static str, Secret)>,
+    /// How much of a reply is read.
+    pub reply_bytes: usize,
+}
+
+struct Access {
+    url: Url,
+    headers: HeaderMap,
+}
+
+pub(crate) struct Endpoint {
+    client: reqwest::Client,
+    sources: Sources,
+    access: Mutex<Arc<Access>>,
+}
+
+pub(crate) struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    access: Arc<Access>,
+}
+
+impl Sources {
+    fn read(&self) -> Result<Access, String> {
+        let url = self.url.read().map_err(|error| error.to_string())?;
+        let url = Url::parse(url.expose_secret()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| format!("the address ({:?}) is not an http or https URL", self.url))?;
+        let mut headers = HeaderMap::new();
+        for (name, prefix, secret) in &self.headers {
+            let text = secret.read().map_err(|error| error.to_string())?;
+            let mut value = HeaderValue::try_from(format!("{prefix}{}", text.expose_secret()))
+                .map_err(|_| format!("{secret:?} cannot be the value of the header {name}"))?;
+            value.set_sensitive(true);
+            headers.insert(HeaderName::try_from(name).map_err(|_| format!("{name:?} is no header"))?, value);
+        }
+        Ok(Access { url, headers })
+    }
+}
+
+impl Endpoint {
+    pub fn open(
+        connector: &Connector,
+        sources: Sources,
+        proxy: Option<&Secret>,
+        ca_file: Option<&Path>,
+    ) -> Result<Self, Error> {
+        let proxy = proxy.map(Secret::read).transpose().map_err(|error| Error::Invalid(error.to_string()))?;
+        let client = connector.network().configured(proxy.as_ref(), ca_file).and_then(|way| way.http());
+        let client = client.map_err(|error| Error::Invalid(error.to_string()))?;
+        let access = Mutex::new(Arc::new(sources.read().map_err(Error::Invalid)?));
+        Ok(Self { client, sources, access })
+    }
+
+    /// Makes one request. `locate` may change the address's path and query. Configured headers replace
+    /// those in `headers`.
+    pub async fn send(
+        &self,
+        method: Method,
+        locate: impl FnOnce(&mut Url),
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Reply, Trouble> {
+        let access = self.access.lock().clone();
+        let mut url = access.url.clone();
+        locate(&mut url);
+        headers.extend(access.headers.clone());
+        let unanswered = |error: reqwest::Error| Trouble::Passing(describe(&error.without_url()));
+        let request = self.client.request(method, url).headers(headers).body(body);
+        let mut response = request.send().await.map_err(unanswered)?;
+        let mut body = Vec::new();
+        while body.len() < self.sources.reply_bytes
+            && let Some(chunk) = response.chunk().await.map_err(unanswered)?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body, access })
+    }
+
+    /// What a reply that is neither a success nor about the records means. If it takes a person to
+    /// mend, the secrets are read again, since that may be how they do it.
+    pub fn trouble(&self, reply: &Reply, advice: &str) -> Trouble {
+        let cause = reply.summary();
+        let advice = match reply.status.as_u16() {
+            501 | 505 => advice,
+            408 | 421 | 423 | 425 | 429 | 500.. => return Trouble::Passing(cause),
+            300..400 => "redirects are not followed, so configure the final address",
+            _ => advice,
+        };
+        match self.read_again() {
+            Ok(()) => Trouble::Lasting(format!("{cause}; {advice}")),
+            Err(problem) => Trouble::Lasting(format!("{cause}; {problem}")),
+        }
+    }
+
+    fn read_again(&self) -> Result<(), String> {
+        let (fresh, mut access) = (self.sources.read()?, self.access.lock());
+        // The policy was checked against the first host, and the headers are meant for it alone.
+        if fresh.url.origin() != access.url.origin() {
+            return Err(format!("{:?} now names another server; restart to use it", self.sources.url));
+        }
+        *access = Arc::new(fresh);
+        Ok(())
+    }
+}
+
+impl Reply {
+    /// The status and the start of the body, which may echo the request, with its secrets hidden.
+    pub fn summary(&self) -> String {
+        let Access { url, headers } = &*self.access;
+        let secrets = headers.values().filter_map(|value| value.to_str().ok());
+        let secrets =
+            secrets.chain([url.username(), url.password().unwrap_or_default(), &url[Position::BeforePath..]]);
+        match excerpt(&self.body, secrets) {
+            text if text.is_empty() => format!("HTTP {}", self.status),
+            text => format!("HTTP {}: {text}", self.status),
+        }
+    }
+
+    /// How long the server asked to be left alone.
+    pub fn retry_after(&self) -> Duration {
+        let asked = self.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+        asked.and_then(|text| wait(text, jiff::Timestamp::now())).unwrap_or_default()
+    }
+}
+
+fn wait(retry_after: &str, now: jiff::Timestamp) -> Option<Duration> {
+    let wait = match retry_after.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
+        Err(_) => {
+            let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(retry_after).ok()?;
+            date.duration_since(now).try_into().ok()?
+        }
+    };
+    Some(wait.min(MAX_RETRY_AFTER))
+}
+
+/// Secrets are matched word by word, so that escaping their punctuation does not get one through.
+fn excerpt<'a>(body: &[u8], secrets: impl Iterator<Item = &'a str>) -> String {
+    let words = secrets.flat_map(|secret| secret.split(|c: char| !c.is_alphanumeric()).chain([secret]));
+    let mut words: Vec<&str> = words.filter(|word| word.len() >= SHORTEST_SECRET_WORD).collect();
+    words.sort_by_key(|word| std::cmp::Reverse(word.len()));
+    let text = String::from_utf8_lossy(body).into_owned();
+    let text = words.into_iter().fold(text, |text, word| text.replace(word, "***"));
+    let start = text.get(..text.floor_char_boundary(EXCERPT_BYTES)).unwrap_or_default();
+    start.replace(|c: char| c.escape_debug().len() > 1 && !"\"'\\".contains(c), " ").trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_has_a_limit() {
+        let now = "2027-01-02T10:05:00Z".parse().unwrap();
+        assert_eq!(wait(" 7", now), Some(Duration::from_secs(7)));
+        assert_eq!(wait("Sat, 02 Jan 2027 10:05:30 GMT", now), Some(Duration::from_secs(30)));
+        assert_eq!(wait("999999999", now), Some(MAX_RETRY_AFTER));
+        for useless in ["Sat, 02 Jan 2027 10:04:00 GMT", "-1", "NaN", "soon"] {
+            assert_eq!(wait(useless, now), None);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_excerpt_is_short_plain_and_holds_no_secret(before: Vec<u8>, after: Vec<u8>) {
+            let body = [&before, br"\/hook\/T0PSECRET".as_slice(), &after].concat();
+            let text = excerpt(&body, ["/hook/T0PSECRET"].into_iter());
+            prop_assert!(text.len() <= EXCERPT_BYTES && !text.contains("T0P") && !text.contains(char::is_control));
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The destinations that post records: `http` and `splunk_hec`.
+
+mod correlation;
+pub(crate) mod endpoint;
+pub(crate) mod http;
+mod outbox;
+pub(crate) mod splunk;
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use self::outbox::Record;
+use crate::Stream;
+use crate::trouble::{Attempts, Trouble};
+
+/// Just under the smallest limit that Splunk has shipped with.
+const DEFAULT_REQUEST_BYTES: usize = 990_000;
+/// So many like refusals in a row point at the settings and not at the records.
+const MAX_REFUSALS_IN_A_ROW: usize = 100;
+
+/// What came of one request.
+enum Verdict {
+    Delivered,
+    /// The server will never take the request as it is.
+    Refused {
+        /// The status and code, which are the same for the same fault.
+        kind: (u16, Option<u32>),
+        reason: String,
+        /// The record that the server blames.
+        suspect: Option<usize>,
+    },
+    /// With the wait that the server asked for.
+    Again(Trouble, Duration),
+}
+
+impl From<Trouble> for Verdict {
+    fn from(trouble: Trouble) -> Self {
+        Self::Again(trouble, Duration::ZERO)
+    }
+}
+
+/// Makes one attempt at one request.
+trait Post {
+    fn post(&mut self, records: &[Record]) -> impl Future<Output = Verdict> + Send;
+}
+
+/// The like refusals since a destination last took anything.
+#[derive(Default)]
+struct Streak(Mutex<((u16, Option<u32>), usize)>);
+
+impl Streak {
+    fn allows(&self, kind: (u16, Option<u32>)) -> bool {
+        let mut streak = self.0.lock();
+        *streak = (kind, if streak.0 == kind { streak.1.saturating_add(1) } else { 1 });
+        streak.1 <= MAX_REFUSALS_IN_A_ROW
+    }
+
+    fn end(&self) {
+        self.0.lock().1 = 0;
+    }
+}
+
+/// Posts `records` in order, until each is delivered or has been refused in a request of its own.
+async fn deliver(poster: &mut impl Post, stream: &Stream, streak: &Streak, records: &[Record]) {
+    let (mut parts, mut attempts) = (vec![records], Attempts::new(stream));
+    while let Some(part) = parts.pop() {
+        let (trouble, retry_after) = match (poster.post(part).await, part) {
+            (Verdict::Again(trouble, retry_after), _) => (trouble, retry_after),
+            (Verdict::Delivered, _) => {
+                streak.end();
+                attempts.succeeded();
+                part.iter().for_each(|record| record.settle(None));
+                continue;
+            }
+            (Verdict::Refused { kind, reason, .. }, [record]) => {
+                if streak.allows(kind) {
+                    attempts.succeeded();
+                    record.settle(Some(stream.refusal(record.index(), reason)));
+                    continue;
+                }
+                let cause = format!(
+                    "over {MAX_REFUSALS_IN_A_ROW} records in a row were refused in the same way, so the rest \
+                     are held; correct the destination, or filter these records out: {reason}"
+                );
+                (Trouble::Lasting(cause), Duration::ZERO)
+            }
+            (Verdict::Refused { suspect, .. }, _) => {
+                parts.extend(divide(part, suspect).into_iter().rev().filter(|part| !part.is_empty()));
+                continue;
+            }
+        };
+        parts.push(part);
+        attempts.failed(&trouble, retry_after).await;
+    }
+}
+
+/// What precedes `suspect`, the suspect alone, and halves of the rest. Without the halving, each of many
+/// bad records would have all that follows it sent again.
+fn divide<T>(part: &[T], suspect: Option<usize>) -> [&[T]; 4] {
+    let suspect = suspect.filter(|suspect| *suspect < part.len());
+    let (before, rest) = part.split_at(suspect.unwrap_or(0));
+    let (alone, after) = rest.split_at(suspect.is_some().into());
+    let (first_half, second_half) = after.split_at(after.len() / 2);
+    [before, alone, first_half, second_half]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn dividing_keeps_the_order_and_always_shrinks(length in 2..20_usize, suspect in prop::option::of(0..25_usize)) {
+            let whole = Vec::from_iter(0..length);
+            let parts = super::divide(&whole, suspect);
+            prop_assert!(parts.iter().all(|part| part.len() < length));
+            prop_assert_eq!(parts.concat(), whole);
+        }
+    }
+}
