@@ -7,6 +7,7 @@
 pub mod arm;
 mod azurite;
 pub mod entra;
+pub mod hec;
 mod listener;
 pub mod mock;
 pub mod peers;

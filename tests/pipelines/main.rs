@@ -1,0 +1,12 @@
+//! Pipelines from the local hub to each destination, through the `hubcap` command.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod examples;
+mod http;
+mod hubs;
+mod routing;
+mod shaping;
+mod splunk;
+mod support;
+#[cfg(feature = "iceberg")]
+mod table;
