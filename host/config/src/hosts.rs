@@ -37,7 +37,12 @@ impl std::str::FromStr for HostPattern {
     fn from_str(text: &str) -> Result<Self, String> {
         let below = text.trim().strip_prefix("*.");
         let endpoint = Endpoint::parse(below.unwrap_or(text)).filter(|endpoint| !endpoint.host.contains('*'));
-        let endpoint = endpoint.ok_or_else(|| format!("{text:?} is not host, host:port or *.domain:port"))?;
+        let mut endpoint =
+            endpoint.ok_or_else(|| format!("{text:?} is not host, host:port or *.domain:port"))?;
+        // `Endpoint` drops port 21, and no port would grant them all.
+        let written_port =
+            text.trim().trim_end_matches('/').rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+        endpoint.port = endpoint.port.or(written_port);
         Ok(Self { endpoint, is_wildcard: below.is_some() })
     }
 }
@@ -83,6 +88,8 @@ impl HostPattern {
 pub(crate) struct GuardedResolver {
     pub inner: Arc<dyn Resolver>,
     pub granted: Vec<HostPattern>,
+    /// The key of `granted` in the policy.
+    pub key: &'static str,
 }
 
 impl Resolver for GuardedResolver {
@@ -91,7 +98,7 @@ impl Resolver for GuardedResolver {
             self.granted.iter().filter(|pattern| pattern.is_wildcard && pattern.matches_host(host));
         let guarded =
             wildcards.any(|wildcard| !self.granted.iter().any(|exact| exact.covers(host, wildcard)));
-        let (lookup, host) = (self.inner.resolve(host), host.to_owned());
+        let (lookup, host, key) = (self.inner.resolve(host), host.to_owned(), self.key);
         Box::pin(async move {
             let addresses = lookup.await?;
             match addresses.iter().find(|address| guarded && !is_public(**address)) {
@@ -100,10 +107,69 @@ impl Resolver for GuardedResolver {
                     io::ErrorKind::PermissionDenied,
                     format!(
                         "{REFUSED}: {host} resolves to the private address {address}, which a wildcard \
-                         does not grant; to allow it, name it exactly: hosts = [\"{host}\"]"
+                         does not grant; to allow it, name it exactly: {key} = [\"{host}\"]"
                     ),
                 )),
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::{Context, Poll, Waker};
+
+    use super::*;
+
+    struct Fixed(Vec<IpAddr>);
+
+    impl Resolver for Fixed {
+        fn resolve(&self, _: &str) -> Lookup {
+            Box::pin(std::future::ready(Ok(self.0.clone())))
+        }
+    }
+
+    /// Only looks the name up. Nothing here can open a socket.
+    fn resolve(granted: &[&str], addresses: &[&str]) -> io::Result<Vec<IpAddr>> {
+        let inner = Arc::new(Fixed(addresses.iter().map(|address| address.parse().unwrap()).collect()));
+        let granted = granted.iter().map(|pattern| pattern.parse().unwrap()).collect();
+        let mut lookup = GuardedResolver { inner, granted, key: "hosts" }.resolve("a.hubs.test");
+        let Poll::Ready(found) = lookup.as_mut().poll(&mut Context::from_waker(Waker::noop())) else {
+            panic!("a fixed look-up does not wait")
+        };
+        found
+    }
+
+    #[test]
+    fn a_wildcard_grants_no_loopback_private_or_link_local_address() {
+        let v4 =
+            ["127.0.0.1", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.0.1", "169.254.1.1", "100.64.0.1"];
+        let v6 = ["::1", "::", "fe80::1", "fd00::1", "::ffff:10.1.2.3", "64:ff9b::a01:203", "2002:a01:203::"];
+        for address in v4.into_iter().chain(v6) {
+            for addresses in [&[address][..], &["203.0.113.7", address]] {
+                let refusal = resolve(&["*.hubs.test:5671"], addresses).unwrap_err().to_string();
+                assert!(refusal.starts_with(REFUSED) && refusal.ends_with(r#"hosts = ["a.hubs.test"]"#));
+            }
+        }
+    }
+
+    #[test]
+    fn a_wildcard_grants_a_public_address() {
+        assert_eq!(resolve(&["*.hubs.test"], &["203.0.113.7", "2001:db8::7"]).unwrap().len(), 2);
+    }
+
+    #[test]
+    fn an_exact_name_grants_a_private_address_unless_a_wildcard_would_add_ports() {
+        assert!(resolve(&["*.hubs.test:5671", "a.hubs.test:5671"], &["10.1.2.3"]).is_ok());
+        assert!(resolve(&["*.hubs.test:5671", "a.hubs.test"], &["10.1.2.3"]).is_ok());
+        assert!(resolve(&["*.hubs.test", "a.hubs.test:5671"], &["10.1.2.3"]).is_err());
+    }
+
+    #[test]
+    fn a_pattern_with_a_port_grants_that_port_alone() {
+        for (host, port) in [("hubs.test", 21), ("hubs.test", 80), ("hubs.test", 5671), ("[::1]", 21)] {
+            let pattern: HostPattern = format!("{host}:{port}").parse().unwrap();
+            assert!(pattern.matches(host, port) && !pattern.matches(host, port + 1), "{host}:{port}");
+        }
     }
 }

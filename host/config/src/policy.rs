@@ -128,12 +128,13 @@ impl Policy {
 
     /// The way out for the configuration's connections and destinations.
     pub fn network(&self, resolver: Arc<dyn Resolver>) -> Network {
-        Network::new(Arc::new(GuardedResolver { inner: resolver, granted: self.hosts.clone() }))
+        Network::new(Arc::new(GuardedResolver { inner: resolver, granted: self.hosts.clone(), key: "hosts" }))
     }
 
     /// The way out for a component's own HTTP calls.
     pub fn component_network(&self, resolver: Arc<dyn Resolver>) -> Network {
-        Network::new(Arc::new(GuardedResolver { inner: resolver, granted: self.component_http.clone() }))
+        let granted = self.component_http.clone();
+        Network::new(Arc::new(GuardedResolver { inner: resolver, granted, key: "component_http" }))
     }
 
     pub(crate) fn may_read(&self, secret: &Secret) -> bool {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hubcap_settings::{
-    Auth, Catalog, Connection, Destination, Iceberg, Identity, Secret, Settings, StoreKind,
+    Auth, Catalog, Connection, Destination, Iceberg, Identity, Runtime, Secret, Settings, StoreKind,
 };
 use secrecy::ExposeSecret;
 use url::Url;
@@ -26,11 +26,11 @@ pub(crate) fn refusals(settings: &Settings, policy: &Policy) -> Vec<Refusal> {
     for (name, destination) in &settings.destinations {
         check.destination(name, destination);
     }
-    if settings.runtime.memory_budget_mb > policy.limits.buffer_mb.into()
-        && settings.runtime != Default::default()
-    {
+    // A budget that was left at its default is cut to the limit instead.
+    let budget_mb = settings.runtime.memory_budget_mb;
+    if budget_mb > policy.limits.buffer_mb.into() && budget_mb != Runtime::default().memory_budget_mb {
         check.entry = vec!["runtime".into()];
-        let line = format!("[limits] buffer_mb = {}", settings.runtime.memory_budget_mb);
+        let line = format!("[limits]\nbuffer_mb = {budget_mb}");
         check.refuse("memory_budget_mb", "the memory budget is above the limit".into(), line);
     }
     check.refusals
@@ -185,7 +185,9 @@ impl Check<'_> {
         let resource = self.host(key, resource);
         let is_own = identity.auth == Some(Auth::ServicePrincipal);
         let authority = Peer::found(hubcap_azure::authority(identity));
-        let is_dialled = is_own || identity.authority_host.is_some();
+        // The default credential sends the environment's secret to the authority of the cloud that is named.
+        let picks_cloud = identity.cloud.is_some() && identity.auth != Some(Auth::ManagedIdentity);
+        let is_dialled = is_own || picks_cloud || identity.authority_host.is_some();
         let authority = if is_dialled {
             self.host(&format!("{prefix}authority_host"), authority)
         } else {
@@ -285,7 +287,7 @@ impl Check<'_> {
     }
 
     fn refuse(&mut self, key: &str, message: String, line: String) {
-        let fix = format!("to allow it, add this to the policy: {line}");
+        let fix = format!("to allow it, add this to the policy:\n{line}").replace('\n', "\n    ");
         self.refusals.push((self.path(key), format!("{REFUSED}: {message}"), fix));
     }
 
@@ -308,5 +310,5 @@ fn secret_line(secret: &Secret, host: &str) -> String {
         Secret::File { file } => format!("{:?}", real(file)),
         Secret::Text(_) => String::new(),
     };
-    format!("[secrets.{name}] hosts = [\"{host}\"]")
+    format!("[secrets.{name}]\nhosts = [\"{host}\"]")
 }
