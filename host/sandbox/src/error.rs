@@ -5,6 +5,8 @@ use hubcap_client::ErrorKind;
 
 use crate::{Problem, Problems, SendOutcome};
 
+const MAX_QUOTED_CHARS: usize = 2000;
+
 /// Why something failed. No message holds a secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -116,11 +118,11 @@ impl From<hubcap_store::Error> for Error {
 impl From<types::Error> for Error {
     fn from(error: types::Error) -> Self {
         match error {
-            types::Error::Invalid(cause) => Self::Invalid(cause),
-            types::Error::Retry(cause) => Self::Retry(cause),
-            types::Error::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
-            types::Error::Denied(cause) => Self::Denied(cause),
-            types::Error::Refused(cause) => Self::Refused(cause),
+            types::Error::Invalid(cause) => Self::Invalid(quoted(&cause)),
+            types::Error::Retry(cause) => Self::Retry(quoted(&cause)),
+            types::Error::OutcomeUnknown(cause) => Self::OutcomeUnknown(quoted(&cause)),
+            types::Error::Denied(cause) => Self::Denied(quoted(&cause)),
+            types::Error::Refused(cause) => Self::Refused(quoted(&cause)),
         }
     }
 }
@@ -136,4 +138,14 @@ impl From<Error> for types::Error {
             _ => Self::Refused(cause),
         }
     }
+}
+
+/// A guest's text, made so that it cannot forge a line or drive a terminal.
+pub(crate) fn printable(text: &str, most_chars: usize) -> String {
+    text.chars().take(most_chars).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// A guest's text, fit to be part of a message.
+pub(crate) fn quoted(text: &str) -> String {
+    printable(text, MAX_QUOTED_CHARS)
 }

@@ -8,11 +8,10 @@ use hubcap_settings::Settings;
 use hubcap_wire::table::{Record, verdict};
 
 use crate::connector::unknown;
+use crate::error::quoted;
 use crate::guest::{Effects, Grants, Version};
 use crate::splitter::{Job, Splitter};
 use crate::{Connector, Error, EventBatch, Fault};
-
-const MAX_REASON_CHARS: usize = 2000;
 
 /// How records are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,7 +101,7 @@ impl Rejection {
         }
         let renumber = |rejection: types::Rejection| Self {
             index: range.start + rejection.index as usize,
-            reason: rejection.reason.chars().take(MAX_REASON_CHARS).collect(),
+            reason: quoted(&rejection.reason),
         };
         Ok(rejections.into_iter().map(renumber).collect())
     }

@@ -10,6 +10,7 @@ use hubcap_config::{Redacted, Unset};
 use hubcap_net::{Resolver, SystemResolver};
 use wasmtime::component::{HasData, Linker, ResourceTable};
 
+use super::deadline::HostTime;
 use crate::hubs::Hubs;
 use crate::{Config, Error, Limits, Policy, Problems};
 
@@ -35,6 +36,7 @@ pub struct HubcapCtx {
     pub(super) limits: Limits,
     pub(super) grants: Grants,
     pub(super) effects: Effects,
+    pub(super) host_time: HostTime,
     pub(super) staged_bytes: usize,
     pub(super) logged_in_call: usize,
     pub(super) logged_in_second: (Instant, usize),
@@ -132,6 +134,7 @@ impl HubcapCtx {
             limits,
             grants: Grants::default(),
             effects: Effects::default(),
+            host_time: HostTime::default(),
             staged_bytes: 0,
             logged_in_call: 0,
             logged_in_second: (Instant::now(), 0),

@@ -15,11 +15,13 @@ use wasmtime::{Cache, CacheConfig, Engine};
 
 use super::instance::{Instance, STACK_BYTES, Sandbox, State};
 use super::ticker::Ticker;
+use crate::error::printable;
 use crate::hubs::Hubs;
 use crate::{Config, Connector, ConnectorBuilder, Error, Policy};
 
 const EMBEDDED: &[u8] = include_bytes!("../../assets/connector.wasm");
 const MAX_COMPONENT_BYTES: usize = 64 << 20;
+const MAX_NAME_CHARS: usize = 100;
 
 /// Compiles components and runs connectors. Make one per process; clones share it.
 #[derive(Clone)]
@@ -154,7 +156,9 @@ impl Host {
         let hubs = Hubs::new(Arc::default(), Default::default());
         let sandbox = Sandbox::new(self.clone(), Arc::default(), hubs, Arc::new(SystemResolver));
         let about = Instance::new(&sandbox, &pre).await?.describe().await?;
-        let (name, version, functions) = (about.name, about.version, about.function_types);
+        let (name, version) =
+            (printable(&about.name, MAX_NAME_CHARS), printable(&about.version, MAX_NAME_CHARS));
+        let functions = about.function_types.iter().map(|kind| printable(kind, MAX_NAME_CHARS)).collect();
         let info =
             ComponentInfo { name, version, digest: digest.clone(), size: bytes.len(), functions, imports };
         let compiled = Arc::new(Compiled { pre, bytes, info });

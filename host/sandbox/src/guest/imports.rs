@@ -10,6 +10,7 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::Hubcap;
+use crate::error::printable;
 use crate::{Error, Fault, Hub};
 
 /// What a log message or a send costs besides its bytes, so that empty ones count too.
@@ -72,7 +73,7 @@ impl amqp::HostConnection for Hubcap<'_> {
 
     async fn partitions(&mut self, connection: Resource<Label>) -> Result<Result<amqp::Hub, types::Error>> {
         let hub = self.hub_to_query(&self.table.get(&connection)?.0);
-        Ok(async { Ok(describe(&*hub?).await?) }.await)
+        Ok(self.ctx.host_time.count(async { Ok(describe(&*hub?).await?) }).await)
     }
 
     fn drop(&mut self, connection: Resource<Label>) -> Result<()> {
@@ -124,7 +125,7 @@ impl management::Host for Hubcap<'_> {
             });
             Ok(groups.collect())
         };
-        Ok(list.await)
+        Ok(self.ctx.host_time.count(list).await)
     }
 }
 
@@ -136,8 +137,7 @@ impl log::Host for Hubcap<'_> {
         if ctx.logged_in_call > limit {
             return Err(Fault::limit("log", "log_kb", ctx.limits.log_kb).into());
         }
-        // Escaped, so that it cannot forge a line or drive a terminal.
-        let text = message.replace(char::is_control, " ");
+        let text = printable(&message, limit);
         if matches!(level, log::Level::Error) {
             ctx.last_error = Some(text.chars().take(500).collect());
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hubcap_bindings::functions::{Description, Guest};
 use hubcap_bindings::{Connector, ConnectorPre};
@@ -13,8 +13,8 @@ use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
+use super::deadline;
 use super::engine::wrong_interface;
-use super::ticker::TICK;
 use super::wasi_http::GrantedHttp;
 use super::{Effects, Grants, Host, Hubcap, HubcapCtx, add_to_linker};
 use crate::hubs::Hubs;
@@ -22,8 +22,6 @@ use crate::{Error, Fault, Limits, Policy};
 
 pub(super) const STACK_BYTES: usize = 1 << 20;
 const TABLE_ELEMENT_BYTES: usize = 8;
-/// A call that asks a service is bounded by that service's retries; this only ends one that sleeps.
-const LONGEST_QUERY: Duration = Duration::from_secs(900);
 
 /// What all instances of one tenant share, whatever their version.
 pub(crate) struct Sandbox {
@@ -56,7 +54,6 @@ pub(crate) struct State {
     http_hooks: GrantedHttp,
     limits: Limits,
     memory_bytes: usize,
-    ticks: u32,
 }
 
 impl State {
@@ -75,14 +72,6 @@ impl State {
             return Err(Fault::limit("memory", "memory_mb", self.limits.memory_mb).into());
         }
         Ok(true)
-    }
-
-    fn on_tick(&mut self) -> wasmtime::Result<UpdateDeadline> {
-        self.ticks += 1;
-        if TICK * (self.ticks - 1) >= Duration::from_millis(self.limits.call_timeout_ms.into()) {
-            return Err(Fault::limit("running time", "call_timeout_ms", self.limits.call_timeout_ms).into());
-        }
-        Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
     }
 
     fn explain(&mut self, error: &wasmtime::Error) -> Fault {
@@ -150,12 +139,15 @@ impl Instance {
             http_hooks: GrantedHttp::new(sandbox.policy.clone(), sandbox.component_network.clone()),
             limits,
             memory_bytes: 0,
-            ticks: 0,
         };
         let mut store = Store::new(&sandbox.host.0.engine, state);
         store.limiter(|state| state);
         store.set_hostcall_fuel((limits.output_mb as usize) << 20);
-        store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
+        store.epoch_deadline_callback(|store| {
+            let host_time = store.data().hubcap.host_time.clone();
+            let give_way = async move { host_time.count(tokio::task::yield_now()).await };
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(give_way)))
+        });
         let start = async |store: &mut Store<State>| match pre.instantiate_async(store).await {
             Err(error) if !error.is::<Trap>() && !error.is::<Fault>() => Ok(Err(wrong_interface(error))),
             started => started.map(Ok),
@@ -191,18 +183,11 @@ async fn guarded<T>(
     grants: Grants,
     work: impl AsyncFnOnce(&mut Store<State>) -> wasmtime::Result<T>,
 ) -> Result<T, Fault> {
-    let limits = sandbox.policy.limits;
-    let allowed =
-        Duration::from_millis(u64::from(limits.call_timeout_ms) + u64::from(limits.wait_timeout_ms));
-    let allowed = if grants.may_query { allowed.max(LONGEST_QUERY) } else { allowed };
+    let host_time = store.data().hubcap.host_time.clone();
     store.data_mut().hubcap.begin_call(grants);
-    store.data_mut().ticks = 0;
     store.set_epoch_deadline(1);
     let (_running, started) = (sandbox.host.0.ticker.run(), Instant::now());
-    let result = tokio::time::timeout(allowed, work(store)).await;
+    let result = deadline::within(sandbox.policy.limits, host_time, work(store)).await;
     sandbox.guest_nanos.fetch_add(started.elapsed().as_nanos() as u64, Ordering::Relaxed);
-    match result {
-        Ok(result) => result.map_err(|error| store.data_mut().explain(&error)),
-        Err(_) => Err(Fault::limit("waiting time", "wait_timeout_ms", limits.wait_timeout_ms)),
-    }
+    result?.map_err(|error| store.data_mut().explain(&error))
 }

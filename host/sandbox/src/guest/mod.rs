@@ -1,6 +1,7 @@
 //! Everything that touches wasmtime.
 
 mod ctx;
+mod deadline;
 mod engine;
 mod imports;
 mod instance;

@@ -10,6 +10,7 @@ use wasmtime::Store;
 
 use super::instance::{Instance, State};
 use super::{Component, Effects, Grants, Sandbox, for_guest};
+use crate::error::quoted;
 use crate::{Config, Error, Fault, Problem, Problems};
 
 /// WebAssembly memory never shrinks, so an instance that a large event has swollen is not kept.
@@ -55,8 +56,10 @@ impl Version {
 
     /// Makes as many instances ready as `other` has, so that taking over costs the data path nothing.
     pub async fn warm_like(&self, other: &Self) -> Result<(), Fault> {
-        let wanted = other.idle.lock().len() + 1;
-        for _ in 1..wanted.min(self.sandbox.policy.limits.instances as usize) {
+        let limit = self.sandbox.policy.limits.instances as usize;
+        let busy = limit.saturating_sub(self.sandbox.turns.available_permits());
+        let wanted = other.idle.lock().len() + busy;
+        for _ in 1..wanted.min(limit) {
             let instance = self.fresh().await?;
             self.idle.lock().push(instance);
         }
@@ -105,5 +108,6 @@ async fn configure(
 }
 
 fn locate(config: &Config, diagnostics: &[Diagnostic]) -> Vec<Problem> {
-    config.locate(diagnostics.iter().cloned().map(|found| (found.path, found.message, found.fix)))
+    let path = |found: &Diagnostic| found.path.iter().map(|key| quoted(key)).collect();
+    config.locate(diagnostics.iter().map(|found| (path(found), quoted(&found.message), quoted(&found.fix))))
 }
