@@ -75,6 +75,8 @@ pub mod verdict {
 
 /// The largest event that Hubcap processes.
 pub const MAX_EVENT_BYTES: usize = 20 << 20;
+/// The hub annotates an event after it has held it to the limit, so a message may be this much longer.
+const METADATA_ALLOWANCE: usize = 64 << 10;
 
 /// An event that the hub delivered.
 #[repr(C)]
@@ -112,7 +114,9 @@ impl Received {
         if row.read_sections(data).is_err() {
             (row.body, row.body_kind) = (row.message, body::MALFORMED);
         }
-        if row.message.len as usize > MAX_EVENT_BYTES {
+        if row.body.len as usize > MAX_EVENT_BYTES
+            || row.message.len as usize > MAX_EVENT_BYTES + METADATA_ALLOWANCE
+        {
             (row.body, row.body_kind) = (row.message, body::TOO_LARGE);
         }
         row
@@ -152,7 +156,9 @@ impl Received {
                         Value::Binary(bytes) | Value::String(bytes) if first == encoded.start => {
                             (locate(data, bytes), body::BYTES)
                         }
-                        _ => (Span { start: first, len: encoded.start + encoded.len - first }, body::SECTIONS),
+                        _ => {
+                            (Span { start: first, len: encoded.start + encoded.len - first }, body::SECTIONS)
+                        }
                     };
                 }
                 code::HEADER | code::DELIVERY_ANNOTATIONS | code::FOOTER => {}
@@ -169,7 +175,9 @@ impl Received {
             match (key.text().unwrap_or_default(), value) {
                 (message::SEQUENCE_NUMBER, _) => self.set_sequence_number(value.integer().unwrap_or(-1)),
                 (message::ENQUEUED_TIME, _) => self.enqueued_time = halves(value.integer().unwrap_or(0)),
-                (message::OFFSET, Value::String(text) | Value::Symbol(text)) => self.offset = locate(data, text),
+                (message::OFFSET, Value::String(text) | Value::Symbol(text)) => {
+                    self.offset = locate(data, text)
+                }
                 (message::PARTITION_KEY, Value::String(text)) => self.key = locate(data, text),
                 (message::SEQUENCE_EPOCH, _) | (message::PARTITION_KEY, Value::Null) => {}
                 _ => self.annotations = locate(data, map),

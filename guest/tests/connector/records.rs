@@ -127,7 +127,7 @@ fn the_original_format_reads_no_body_unless_asked() {
 fn an_event_past_a_limit_is_rejected_and_the_limit_is_named() {
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
     let consumed =
-        consume(json!({}), Format::Body, &bodies(&[&nested(128), &nested(129), &" ".repeat(20 << 20), "1"]));
+        consume(json!({}), Format::Body, &bodies(&[&nested(128), &nested(129), &" ".repeat((20 << 20) + 1), "1"]));
     assert_eq!(consumed.shaped.verdicts, [EMITTED, REJECTED, REJECTED, EMITTED]);
     assert_has(consumed.reason(1), "128");
     assert_has(consumed.reason(2), "20 MiB");
