@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::redact::{self, Redacted, Unset};
 use crate::source::Source;
-use crate::{Policy, Problem, Problems, reach};
+use crate::{Policy, Problem, Problems, reach, usable};
 
 /// The largest configuration or policy.
 pub const MAX_CONFIG_BYTES: usize = 1 << 20;
@@ -106,6 +106,13 @@ impl Config {
     /// Everything in `settings` that `policy` does not grant. It touches no network.
     pub fn refusals(&self, settings: &Settings, policy: &Policy) -> Vec<Problem> {
         self.locate(reach::refusals(settings, policy))
+    }
+
+    /// What only the host can find wrong with `settings`, and would otherwise find at first use.
+    ///
+    /// With `reads_files` it reads each `ca_file`, so any policy must have been checked before.
+    pub fn check_usable(&self, settings: &Settings, reads_files: bool) -> Result<(), Problems> {
+        Problems::check(self.locate(usable::problems(settings, reads_files)))
     }
 }
 

@@ -12,6 +12,7 @@ mod problem;
 mod reach;
 mod redact;
 mod source;
+mod usable;
 
 pub use address::{HubAddress, warehouse_endpoint};
 pub use config::{Config, MAX_CONFIG_BYTES};

@@ -89,10 +89,7 @@ impl Walk<'_> {
     }
 
     fn is_misplaced_secret(&self, text: &str) -> bool {
-        let text = text.to_lowercase();
-        let holds_key =
-            ["sharedaccesskey=", "accountkey=", "sharedaccesssignature"].iter().any(|key| text.contains(key));
-        holds_key && self.path.first().is_some_and(|table| table != "functions")
+        holds_key(text) && self.path.first().is_some_and(|table| table != "functions")
     }
 
     fn facts(&self, value: &Value) -> SecretFacts {
@@ -103,6 +100,11 @@ impl Walk<'_> {
         };
         let is_certificate = self.path.last().is_some_and(|key| key == "client_certificate");
         anchor_secret(&mut secret, self.base, is_certificate);
+        if is_secret_in_place_of_name(&secret) {
+            facts.problem =
+                Some("a variable's name or a path belongs here, and this looks like a secret".into());
+            return facts;
+        }
         if !self.policy.may_read(&secret) {
             return facts;
         }
@@ -136,6 +138,22 @@ impl Walk<'_> {
             _ => {}
         }
         Ok(())
+    }
+}
+
+fn holds_key(text: &str) -> bool {
+    let text = text.to_lowercase();
+    ["sharedaccesskey=", "accountkey=", "sharedaccesssignature"].iter().any(|key| text.contains(key))
+}
+
+/// An error would quote such a name, as when a tool has expanded `{ env = "${KEY}" }`.
+fn is_secret_in_place_of_name(secret: &Secret) -> bool {
+    /// Shorter than a certificate in base64.
+    const LONGEST_PATH: usize = 1024;
+    match secret {
+        Secret::Text(_) => false,
+        Secret::Env { env } => !env.chars().all(|letter| letter.is_alphanumeric() || "_-.".contains(letter)),
+        Secret::File { file } => file.as_os_str().len() > LONGEST_PATH || holds_key(&file.to_string_lossy()),
     }
 }
 

@@ -1,9 +1,10 @@
 //! The text of a TOML or JSON file: its value, and the line that a path into it leads to.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
-use jiter::{Jiter, Peek};
+use jiter::{Jiter, JiterResult, Peek};
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
@@ -51,7 +52,7 @@ impl Source {
 
     /// No TOML document begins with a brace.
     fn is_json(&self) -> bool {
-        self.text.trim_start().starts_with('{')
+        self.text.trim_start().starts_with('{') || self.name.ends_with(".json")
     }
 
     pub fn parse(&self) -> Result<Value, Problems> {
@@ -59,15 +60,35 @@ impl Source {
             let syntax = |error: serde_json::Error| {
                 let message =
                     error.to_string().replace("recursion limit exceeded", "nested past the limit of 128");
-                self.problem(Some(error.line()), &[], message, "correct the JSON").into()
+                let line = Some(error.line().max(1));
+                self.problem(
+                    line,
+                    &[],
+                    message,
+                    self.syntax_fix(line, "correct the JSON; it takes no comments or trailing commas"),
+                )
             };
-            return serde_json::from_str(&self.text).map_err(syntax);
+            let mut value: Value = serde_json::from_str(&self.text).map_err(syntax)?;
+            self.refuse_repeated_keys()?;
+            // It is for the editor.
+            value.as_object_mut().and_then(|table| table.shift_remove("$schema"));
+            return Ok(value);
         }
         let (table, errors) = DeTable::parse_recoverable(&self.text);
         let mut problems: Vec<_> = errors.iter().map(|error| self.toml_problem(error)).collect();
+        problems.sort_by_key(|problem| problem.line);
         problems.dedup_by_key(|problem| problem.line);
         Problems::check(problems)?;
         Ok(to_json(&DeValue::Table(table.into_inner())))
+    }
+
+    /// JSON's readers keep the last one in silence, where TOML's refuse.
+    fn refuse_repeated_keys(&self) -> Result<(), Problems> {
+        let mut places = Vec::new();
+        let _syntax_is_already_checked =
+            find_repeated_keys(&mut Jiter::new(self.text.as_bytes()), &mut places);
+        let problem = |at| self.problem(Some(self.line_at(at)), &[], "duplicate key".into(), "keep one");
+        Problems::check(places.into_iter().map(problem).collect())
     }
 
     pub fn deserialize<T: serde::de::DeserializeOwned>(&self) -> Result<T, Problem> {
@@ -82,7 +103,25 @@ impl Source {
 
     fn toml_problem(&self, error: &toml::de::Error) -> Problem {
         let line = error.span().map(|span| self.line_at(span.start));
-        self.problem(line, &[], error.message().to_owned(), "correct the TOML on this line")
+        self.problem(
+            line,
+            &[],
+            error.message().to_owned(),
+            self.syntax_fix(line, "correct the TOML on this line"),
+        )
+    }
+
+    /// Text that was pasted from a page or a chat can look right and not be.
+    fn syntax_fix(&self, line: Option<usize>, usual: &'static str) -> &'static str {
+        let start = line.and_then(|line| self.line_ends.get(line.checked_sub(2)?)).map_or(0, |end| end + 1);
+        let text = line.and_then(|_| self.text.get(start..)?.lines().next()).unwrap_or_default();
+        if text.contains(['\u{a0}', '\u{200b}', '\u{3000}']) {
+            "the line holds a no-break or invisible space; retype it with plain spaces"
+        } else if text.contains(['“', '”', '‘', '’']) {
+            "the line holds curly quotes; retype it with straight ones"
+        } else {
+            usual
+        }
     }
 
     /// Gives each problem the line of the deepest part of its path that the file has.
@@ -125,6 +164,30 @@ fn to_json(value: &DeValue<'_>) -> Value {
             table.iter().map(|(key, value)| (key.get_ref().to_string(), to_json(value.get_ref()))).collect()
         }
     }
+}
+
+fn find_repeated_keys(json: &mut Jiter<'_>, places: &mut Vec<usize>) -> JiterResult<()> {
+    match json.peek()? {
+        Peek::Object => {
+            let (mut seen, mut next) = (HashSet::new(), json.known_object()?.map(str::to_owned));
+            while let Some(key) = next {
+                if !seen.insert(key) {
+                    places.push(json.current_index());
+                }
+                find_repeated_keys(json, places)?;
+                next = json.next_key()?.map(str::to_owned);
+            }
+        }
+        Peek::Array => {
+            let mut next = json.known_array()?;
+            while next.is_some() {
+                find_repeated_keys(json, places)?;
+                next = json.array_step()?;
+            }
+        }
+        other => json.known_skip(other)?,
+    }
+    Ok(())
 }
 
 fn place_in_toml(root: &DeValue<'_>, path: &[String]) -> Option<usize> {

@@ -45,8 +45,9 @@ async fn query(
 
 pub async fn validate(global: &Global, args: &Validate) -> Outcome {
     let (config, host) = (global.read_config()?, Host::new()?);
-    let builder = global.builder(&host, config, global.base_component(&host).await?)?;
+    let builder = global.builder(&host, config.clone(), global.base_component(&host).await?)?;
     let settings = if args.no_secrets { builder } else { builder.require_secrets() }.load().await?.settings();
+    config.check_usable(&settings, !args.no_secrets)?;
     logging::say(format_args!(
         "The configuration is valid. Connections: {}, functions: {}, destinations: {}, pipelines: {}.",
         settings.connections.len(),
