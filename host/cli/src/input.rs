@@ -65,6 +65,13 @@ pub fn unreadable(error: &io::Error) -> Failure {
     Failure::Usage(format!("the input cannot be read: {error}"))
 }
 
+/// What to add to a summary, since a JSON document of many lines fails on each without saying why.
+pub fn hint(reason: &str) -> Option<&'static str> {
+    reason
+        .contains("parameters are not JSON")
+        .then_some("; --input takes one whole JSON object per line, as `jq -c` writes")
+}
+
 pub fn just(piece: Piece) -> Pieces {
     let (sender, pieces) = mpsc::channel(1);
     let _ = sender.try_send(Ok(piece));
@@ -105,7 +112,9 @@ impl<R: Read> Splitter<R> {
             self.has_ended = count == 0;
             let block = if self.has_ended { b"\n" } else { self.block.get(..count).unwrap_or_default() };
             let first_end = memchr::memchr(b'\n', block);
-            if self.is_overlong || self.partial.len() + first_end.unwrap_or(block.len()) > self.limit {
+            // A byte-order mark and a carriage return do not count, so `cut` has the last word.
+            let room = self.limit + BYTE_ORDER_MARK.len() + 1;
+            if self.is_overlong || self.partial.len() + first_end.unwrap_or(block.len()) > room {
                 (self.partial, self.is_overlong) = (Vec::new(), true);
             }
             let Some((first_end, last_end)) = first_end.zip(memchr::memrchr(b'\n', block)) else {
@@ -132,9 +141,12 @@ impl<R: Read> Splitter<R> {
         }
         for end in memchr::memchr_iter(b'\n', &data) {
             let line = data.get(start..end).unwrap_or_default();
+            let line = line.strip_suffix(b"\r").unwrap_or(line);
             self.lines_read += 1;
-            if !line.trim_ascii_start().is_empty() {
-                piece.lines.push(start..end - usize::from(line.ends_with(b"\r")));
+            if line.len() > self.limit {
+                piece.too_long = Some(self.lines_read);
+            } else if !line.trim_ascii_start().is_empty() {
+                piece.lines.push(start..start + line.len());
                 piece.numbers.push(self.lines_read);
             }
             start = end + 1;
@@ -177,7 +189,7 @@ mod tests {
                 found.extend(piece.numbers.iter().copied().zip(piece.lines.iter().map(line)));
             }
             let clean = |line: &str| line.trim_start_matches('\u{feff}').trim_end_matches('\r').to_owned();
-            let expected = (1..).zip(text.split('\n')).map(|(number, line)| (number, (line.len() <= LIMIT).then(|| clean(line))));
+            let expected = (1..).zip(text.split('\n')).map(|(number, line)| (number, Some(clean(line)).filter(|line| line.len() <= LIMIT)));
             let expected: Vec<_> = expected.filter(|(_, line)| line.as_ref().is_none_or(|line| !line.trim().is_empty())).collect();
             prop_assert_eq!(found, expected);
         }

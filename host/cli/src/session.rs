@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use hubcap_host::settings::{Common, Function};
-use hubcap_host::{Component, Config, Connector, ConnectorBuilder, Host, Policy};
+use hubcap_host::{Component, Config, Connector, ConnectorBuilder, Error, Host, Policy, Problem};
 
 use crate::args::Global;
 use crate::failure::{Failure, Outcome};
@@ -25,6 +25,7 @@ impl Global {
     }
 
     pub fn read_config(&self) -> Outcome<Config> {
+        self.refuse_pasted_secret()?;
         let mut config = match self.config_file() {
             Some(path) => Config::from_file(path)?,
             None if std::env::var_os(CONNECTION_VARIABLE).is_some() => Config::from_env(CONNECTION_VARIABLE),
@@ -41,6 +42,22 @@ impl Global {
                 .for_each(|hub| config.set(&["connections", &label, "event_hub"], hub.as_str().into()));
         }
         Ok(config)
+    }
+
+    /// Other tools take a connection string in such flags, and every later message would repeat it.
+    fn refuse_pasted_secret(&self) -> Outcome {
+        let values = [
+            ("--config", self.config.as_deref().and_then(Path::to_str)),
+            ("--connection", self.connection.as_deref()),
+            ("--event-hub", self.event_hub.as_deref()),
+        ];
+        let is_secret = |value: &str| value.to_lowercase().contains(";sharedaccess");
+        match values.into_iter().find(|(_, value)| value.is_some_and(is_secret)) {
+            Some((flag, _)) => Err(Failure::Usage(format!(
+                "{flag} takes a name, not a connection string; put that in {CONNECTION_VARIABLE}"
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn label(&self, config: &Config) -> Outcome<String> {
@@ -78,7 +95,34 @@ impl Global {
 
     pub async fn load_config(&self, config: Config) -> Outcome<Connector> {
         let host = Host::new()?;
-        Ok(self.builder(&host, config, self.base_component(&host).await?)?.load().await?)
+        let loaded = self.builder(&host, config, self.base_component(&host).await?)?.load().await;
+        loaded.map_err(|mut error| {
+            if let Error::Config(problems) = &mut error {
+                problems.0.iter_mut().for_each(|problem| self.point_at_flag(problem));
+            }
+            error.into()
+        })
+    }
+
+    /// What a flag put into the configuration is not in the user's file.
+    fn point_at_flag(&self, problem: &mut Problem) {
+        let flag = match problem.path.split('.').collect::<Vec<_>>().as_slice() {
+            ["functions", OWN_FUNCTION, "consumer_group"] => "--group".to_owned(),
+            ["functions", OWN_FUNCTION, "properties", ..] => "--property".to_owned(),
+            ["functions", OWN_FUNCTION, key] => format!("--{}", key.replace('_', "-")),
+            ["connections", label, "event_hub"]
+                if self.event_hub.is_some()
+                    && self.connection.as_deref().is_none_or(|chosen| chosen == *label) =>
+            {
+                "--event-hub".to_owned()
+            }
+            _ if problem.file == CONNECTION_VARIABLE && problem.message.contains("needs `event_hub`") => {
+                problem.fix = "Name the hub with --event-hub.".into();
+                CONNECTION_VARIABLE.to_owned()
+            }
+            _ => return,
+        };
+        (problem.file, problem.line, problem.path) = (flag, None, String::new());
     }
 
     pub async fn load(&self) -> Outcome<Connector> {

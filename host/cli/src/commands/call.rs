@@ -14,8 +14,17 @@ use crate::input::{self, Piece, Pieces};
 use crate::{logging, output, preview};
 
 pub async fn run(global: &Global, args: Call) -> Outcome {
+    send::refuse_repeats("--param", &args.param)?;
     let (connector, name) = (global.load().await?, args.function.as_str());
-    let is_batch = match connector.settings().functions.get(name) {
+    let settings = connector.settings();
+    let function = settings.functions.get(name);
+    let own = function.and_then(|function| function.common().connection.as_ref());
+    if let Some((own, asked)) = own.zip(global.connection.as_ref()).filter(|(own, asked)| own != asked) {
+        return Err(Failure::Usage(format!(
+            "function '{name}' uses connection '{own}', but --connection is '{asked}'"
+        )));
+    }
+    let is_batch = match function {
         Some(Function::Consume(_)) => {
             return Err(Failure::Usage(format!(
                 "function '{name}' consumes; run it in a pipeline with `hubcap run`"
@@ -47,7 +56,7 @@ async fn dry_run(
     mut pieces: Pieces,
     has_lines: bool,
 ) -> Outcome {
-    let mut bad_lines = 0;
+    let (mut bad_lines, mut hint) = (0, None);
     while let Some(piece) = pieces.recv().await {
         let Piece { data, lines, numbers, too_long } = piece.map_err(|error| input::unreadable(&error))?;
         let rendered = connector.render(function, &form.clone().with_ranges(data, lines)).await?;
@@ -67,12 +76,12 @@ async fn dry_run(
                 return Err(Failure::usage(reason));
             }
             logging::say(format_args!("line {line}: {}", output::printable(reason)));
-            bad_lines += 1;
+            (bad_lines, hint) = (bad_lines + 1, hint.or(input::hint(reason)));
         }
     }
     if bad_lines == 0 {
         Ok(())
     } else {
-        Err(Failure::Usage(format!("{bad_lines} of the lines would not be sent")))
+        Err(Failure::Usage(format!("{bad_lines} of the lines would not be sent{}", hint.unwrap_or_default())))
     }
 }

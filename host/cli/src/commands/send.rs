@@ -1,5 +1,6 @@
 //! `hubcap send`, and the streaming of lines that `hubcap call` shares.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use futures_util::stream::FuturesOrdered;
@@ -21,6 +22,11 @@ const LINE_OVERHEAD_BYTES: usize = 64;
 
 pub async fn run(global: &Global, args: Send) -> Outcome {
     let is_one_partition = args.partition_id.is_some();
+    // To a template an empty id means any partition. Here it is more likely an unset shell variable.
+    if args.partition_id.as_deref().is_some_and(|id| id.trim().is_empty()) {
+        return Err(Failure::usage("--partition-id is empty"));
+    }
+    refuse_repeats("--property", &args.property)?;
     let properties = args.property.into_iter().map(|(key, value)| (key, value.into())).collect();
     let send = settings::Send {
         partition_key: args.partition_key,
@@ -39,6 +45,15 @@ pub async fn run(global: &Global, args: Send) -> Outcome {
         None => input::read(Path::new("-"))?,
     };
     stream(&connector, OWN_FUNCTION, &Calls::bodies(), pieces, report).await
+}
+
+/// Keeping only one of a key's values would be a guess.
+pub fn refuse_repeats(flag: &str, pairs: &[(String, String)]) -> Outcome {
+    let mut seen = HashSet::new();
+    match pairs.iter().find(|(key, _)| !seen.insert(key)) {
+        Some((key, _)) => Err(Failure::Usage(format!("{flag} '{key}' is given twice"))),
+        None => Ok(()),
+    }
 }
 
 /// Makes one call per line. A bad line affects no other; a fault of the hub's ends the reading.

@@ -162,7 +162,9 @@ impl Report {
         match (self.failure, self.failures.first()) {
             (Some(failure), _) => Err(failure.map(|cause| format!("{cause} ({summary})"))),
             (None, Some(only)) if only.line.or(only.event).is_none() => Err(Failure::usage(&only.reason)),
-            (None, Some(_)) => Err(Failure::Usage(summary)),
+            (None, Some(first)) => {
+                Err(Failure::Usage(summary + input::hint(&first.reason).unwrap_or_default()))
+            }
             (None, None) => Ok(printed?),
         }
     }
