@@ -23,7 +23,13 @@ pub(crate) async fn open(options: &ClientOptions) -> Result<Box<dyn Stream>, Err
         if secured.is_err() && host != options.namespace.host {
             secured = network.secure(dial().await?, &options.namespace.host).await.or(secured);
         }
-        Box::new(secured.map_err(|error| unreachable("TLS failed with", &error))?)
+        Box::new(secured.map_err(|error| {
+            let mut error = unreachable("TLS failed with", &error);
+            if error.message.contains("UnknownIssuer") {
+                error.message += "; to trust a private authority, name its certificate in ca_file";
+            }
+            error
+        })?)
     } else {
         Box::new(dial().await?)
     };

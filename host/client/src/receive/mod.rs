@@ -149,7 +149,10 @@ impl Receiver {
     /// Detaches, and waits until the hub has let go of the reader.
     pub async fn close(self) {
         self.session.with(|link, out| link.close(out));
-        let ended = async { Ok(self.session.wait(|link| link.has_ended().then_some(())).await) };
+        let ended = async {
+            self.session.wait(|link| link.has_ended().then_some(())).await;
+            Ok(())
+        };
         let _ = self.connection.bounded(ended).await;
     }
 }

@@ -16,8 +16,10 @@ pub enum Patience {
     Limited,
     /// Until the producer is dropped, for every fault but one in the event itself.
     /// The function hears of each failed attempt, and gets `None` when one succeeds after that.
-    Endless(Arc<dyn Fn(Option<&Error>) + Send + Sync>),
+    Endless(Listener),
 }
+
+type Listener = Arc<dyn Fn(Option<&Error>) + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Transmitter {

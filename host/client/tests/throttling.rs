@@ -1,0 +1,47 @@
+//! What the client does when the hub says that it is busy.
+#![allow(clippy::unwrap_used)]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use hubcap_client::{Client, ClientOptions, ConnectionString, OutgoingBatch, Patience, SharedAccess};
+use hubcap_emulator::{Emulator, Refusal, SendFate};
+use hubcap_settings::Secret;
+use hubcap_wire::table::{Outgoing, Span};
+
+fn client_of(emulator: &Emulator) -> Client {
+    let text = emulator.connection_string();
+    let parsed = ConnectionString::parse(&text).unwrap();
+    Client::new(ClientOptions {
+        credential: Arc::new(SharedAccess::new(Secret::Text(text), &parsed, None)),
+        namespace: parsed.endpoint,
+        hub: parsed.entity_path.unwrap(),
+        tls: false,
+        transport: Default::default(),
+        custom_endpoint: None,
+        network: Default::default(),
+        retry: Default::default(),
+        reconnect: Default::default(),
+    })
+}
+
+#[tokio::test]
+async fn a_throttled_send_waits_at_least_as_long_as_asked_and_is_counted() {
+    let emulator = Emulator::builder().hub("readings", 1).start().await.unwrap();
+    let busy = Refusal::new("com.microsoft:server-busy", "Please wait 2 seconds and try again.");
+    emulator.script_sends([SendFate::Reject(busy), SendFate::Release]);
+    let client = client_of(&emulator);
+    let row = Outgoing { body: Span::between(0, 1), ..Outgoing::default() };
+
+    let (producer, started) = (client.producer(Patience::Limited), Instant::now());
+    let report = producer.submit(OutgoingBatch::new(b"x".into(), vec![row]).unwrap()).await;
+
+    assert!(started.elapsed() >= Duration::from_secs(2));
+    assert_eq!((report.sent, report.resent, emulator.all_events("readings").unwrap().len()), (1, 0, 1));
+    let counters = client.counters();
+    assert_eq!(
+        (counters.throttles.load(Ordering::Relaxed), counters.retries.load(Ordering::Relaxed)),
+        (1, 2)
+    );
+}
