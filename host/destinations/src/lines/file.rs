@@ -67,9 +67,11 @@ impl AppendedFile {
         }
         let mut tail = vec![0; (length - start) as usize];
         self.file.read_exact_at(&mut tail, start)?;
-        let is_cut_json =
-            serde_json::from_slice::<serde::de::IgnoredAny>(&tail).is_err_and(|error| error.is_eof());
-        if is_cut_json || tail.ends_with(&[0]) {
+        let ends_early = |json: &[u8]| {
+            serde_json::from_slice::<serde::de::IgnoredAny>(json).is_err_and(|error| error.is_eof())
+        };
+        // A number that is cut after its sign, point or `e` reads as invalid until it gets a digit.
+        if tail.ends_with(&[0]) || ends_early(&tail) || ends_early(&[&tail, b"0".as_slice()].concat()) {
             tracing::warn!(path = %self.path.display(), bytes = tail.len(), "removing a torn last line");
             self.file.set_len(start).map(|()| start)
         } else {
