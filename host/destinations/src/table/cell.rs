@@ -119,9 +119,9 @@ fn double(json: &str) -> Option<f64> {
     let is_exact = match digits.len() {
         0 => true,
         _ if !number.is_normal() => false,
-        ..=SAFE_DIGITS => true,
+        1..=SAFE_DIGITS => true,
         // Writers print either the fewest digits that tell doubles apart, or 17.
-        count @ ..=17 => {
+        count @ (16 | 17) => {
             significant_digits(&format!("{number:e}")) == digits
                 || significant_digits(&format!("{number:.*e}", count - 1)) == digits
         }
