@@ -5,10 +5,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::folder::{Folder, off_runtime};
 use crate::letters::Letters;
 use crate::{Advance, Checkpoint, DeadLetter, Error, Ownership, Store};
+
+/// Each takes a thread, and each thread costs the allocator megabytes.
+const OPERATIONS_AT_ONCE: usize = 4;
 
 /// Where a local store keeps positions and owners. Its methods may block.
 pub(crate) trait Ledger: Send + Sync + 'static {
@@ -22,6 +26,7 @@ pub(crate) trait Ledger: Send + Sync + 'static {
 pub(crate) struct LocalStore<L> {
     ledger: Arc<L>,
     turns: Mutex<HashMap<String, Arc<Mutex<()>>>>,
+    threads: Semaphore,
     letters: Letters<Folder>,
 }
 
@@ -30,6 +35,7 @@ impl<L: Ledger> LocalStore<L> {
         Self {
             ledger: Arc::new(ledger),
             turns: Mutex::default(),
+            threads: Semaphore::new(OPERATIONS_AT_ONCE),
             letters: Letters::new(folder.dead_letters()),
         }
     }
@@ -42,6 +48,7 @@ impl<L: Ledger> LocalStore<L> {
     ) -> Result<T, Error> {
         let (ledger, partition) = (self.ledger.clone(), partition.to_owned());
         let turn = self.turns.lock().entry(partition.clone()).or_default().clone();
+        let _thread = self.threads.acquire().await;
         off_runtime(move || {
             let _turn = turn.lock();
             work(&ledger, &partition)

@@ -34,6 +34,16 @@ impl Budget {
     }
 }
 
+/// How much of the half that is lent a receiver may draw on.
+#[derive(Clone, Copy)]
+pub(super) enum Loan {
+    None,
+    /// A window of large events is all used, and a short one moves them as fast.
+    Third,
+    /// Each small event takes a whole frame of the window, so most of what is lent stays unused.
+    All,
+}
+
 #[derive(Debug)]
 pub(super) struct Lease {
     budget: Budget,
@@ -42,11 +52,16 @@ pub(super) struct Lease {
 
 impl Lease {
     /// Keeps the `committed` bytes, and returns how much of `wanted` may be used in all.
-    pub fn resize(&mut self, committed: usize, wanted: usize, may_borrow: bool) -> usize {
+    pub fn resize(&mut self, committed: usize, wanted: usize, loan: Loan) -> usize {
         let mut ledger = self.budget.0.lock();
         let share = (ledger.half / ledger.leases.max(1)).max(2 * FRAME_BYTES);
         ledger.lent -= self.borrowed;
-        let spare = if may_borrow { ledger.half.saturating_sub(ledger.lent) } else { 0 };
+        let lendable = match loan {
+            Loan::None => 0,
+            Loan::Third => ledger.half / 3,
+            Loan::All => ledger.half,
+        };
+        let spare = lendable.saturating_sub(ledger.lent);
         let allowed = wanted.min(share + spare).max(committed);
         self.borrowed = allowed.saturating_sub(share);
         ledger.lent += self.borrowed;

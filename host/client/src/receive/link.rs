@@ -8,13 +8,11 @@ use hubcap_wire::table::MAX_EVENT_BYTES;
 use hubcap_wire::{Malformed, Reader, Value, code, write};
 
 use super::ReceiveOptions;
-use super::batch::Chunk;
-use super::budget::Lease;
+use super::batch::{BATCH_BYTES, Chunk};
+use super::budget::{Lease, Loan};
 use super::handshake::{HANDLE, OUTGOING_WINDOW, performative};
 use crate::{Error, ErrorKind, FRAME_BYTES};
 
-/// A batch ends here, so that it stays in the processor's cache on its way through the guest.
-const BATCH_BYTES: usize = 384 << 10;
 /// How much to have waiting or on its way. More would not make reading faster.
 const READ_AHEAD_BYTES: usize = 2 << 20;
 /// An event past the limit is kept whole up to here, for its dead letter.
@@ -221,14 +219,19 @@ impl Link {
         let waiting = self.full_weight + self.filling.weight();
         let held = self.given_out + waiting + self.partial.len();
         if !self.is_attached || self.is_closing {
-            self.lease.resize(held, held, false);
+            self.lease.resize(held, held, Loan::None);
             return;
         }
         let by_bytes = READ_AHEAD_BYTES.saturating_sub(waiting).div_ceil(self.usual_event_bytes);
         let credit = (self.prefetch as usize).saturating_sub(self.buffered()).min(by_bytes);
         let frames = credit.max(READ_AHEAD_BYTES / FRAME_BYTES);
         let committed = held + self.window as usize * FRAME_BYTES;
-        let allowed = self.lease.resize(committed, held + frames * FRAME_BYTES, self.has_backlog);
+        let loan = match (self.has_backlog, self.usual_event_bytes < FRAME_BYTES) {
+            (false, _) => Loan::None,
+            (true, false) => Loan::Third,
+            (true, true) => Loan::All,
+        };
+        let allowed = self.lease.resize(committed, held + frames * FRAME_BYTES, loan);
         let mut window = ((allowed - held) / FRAME_BYTES) as u32;
         if self.given_out + waiting == 0 {
             window = window.max(if self.begun.is_some() { FRAMES_TO_FINISH } else { 1 });
@@ -240,7 +243,7 @@ impl Link {
             self.last_grant = window.min(self.credit);
             self.write_flow(out);
         } else {
-            self.lease.resize(committed, committed, false);
+            self.lease.resize(committed, committed, Loan::None);
         }
     }
 
@@ -274,11 +277,7 @@ impl Link {
         let (bytes, events) = (self.filling.data.len(), self.filling.rows.len());
         self.usual_event_bytes = (self.filling.weight() / events.max(1)).max(1);
         self.has_backlog = events >= self.last_grant as usize / 4 || bytes >= BATCH_BYTES;
-        // The next is likely as large as this one.
-        let next = Chunk {
-            data: Vec::with_capacity(bytes.min(BATCH_BYTES) + FRAME_BYTES.min(bytes)),
-            rows: Vec::with_capacity(events),
-        };
+        let next = self.filling.successor();
         std::mem::replace(&mut self.filling, next)
     }
 

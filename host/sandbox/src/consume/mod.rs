@@ -131,7 +131,9 @@ impl Connector {
             budget: self.0.budget.clone(),
         };
         let stall_after = 3 * seconds(settings.watchdog_secs) + sink.usual_delay();
-        let output_limit = (runtime.memory_budget_mb.clamp(1, 1 << 20) << 10) as u32;
+        let budget_kib = (runtime.memory_budget_mb.clamp(1, 1 << 20) << 10) as usize;
+        // Records that only wait for a slow sink gain nothing, so they get a third, unless it gathers more.
+        let output_limit = (sink.window_bytes() >> 10).clamp(budget_kib / 3, budget_kib) as u32;
         let shared = Arc::new(Shared {
             connector: self.clone(),
             board: Board::new(&scope, &receive.name, function.tags, stall_after),
