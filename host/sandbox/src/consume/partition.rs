@@ -22,7 +22,8 @@ const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Why a stream ended.
 pub(super) enum End {
     Stopped,
-    ReachedEnd,
+    /// It has read up to its `end`.
+    Finished,
     /// Start again from the last confirmed event.
     Again,
     Paused(String),
@@ -109,7 +110,7 @@ impl Task {
             End::Stolen(_) => self.health().forget_troubles_but(Some(READING)),
             _ => self.health().forget_troubles(),
         }
-        self.health().live().is_read_here = matches!(end, End::ReachedEnd);
+        self.health().live().is_read_here = matches!(end, End::Finished);
         end
     }
 

@@ -53,7 +53,7 @@ impl<'a> Reader<'a> {
     pub async fn next(&mut self) -> Result<EventBatch, End> {
         loop {
             if self.has_reached_end() {
-                return Err(End::ReachedEnd);
+                return Err(End::Finished);
             }
             let Some(receiver) = &mut self.receiver else {
                 self.attach(false).await?;
@@ -137,7 +137,7 @@ impl<'a> Reader<'a> {
         if let Some(partition) = partition {
             self.skip_expired(first_available(&partition))?;
             if partition.is_empty && self.task.end.is_some_and(|end| partition.last_sequence_number >= end) {
-                return Err(End::ReachedEnd);
+                return Err(End::Finished);
             }
         }
         Ok(shared.hub.client.receiver(self.task.id(), &self.position(), &shared.receive).await)

@@ -159,7 +159,7 @@ impl Supervisor {
         self.leases.remove(id);
         let shared = self.shared.clone();
         match end {
-            End::ReachedEnd => drop(self.ends.as_mut().map(|ends| ends.remove(id))),
+            End::Finished => drop(self.ends.as_mut().map(|ends| ends.remove(id))),
             End::Failed(error) => self.fail(error),
             End::Stolen(error) if shared.options.peek => self.fail(Error::Refused(format!(
                 "a pipeline holds consumer group '{}' exclusively; use `hubcap tap` to watch it, or read with \
