@@ -1,0 +1,16 @@
+//! Hubcap loses no event: through crashes, failing destinations, a failing store and a failing hub.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod chaos;
+mod checkpoints;
+mod cost;
+mod dead_letters;
+mod gate;
+mod ownership;
+mod positions;
+mod recovery;
+mod repair;
+mod rig;
+mod stopping;
+mod storage;
+mod until_end;
