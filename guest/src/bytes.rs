@@ -20,6 +20,14 @@ pub fn append(out: &mut Vec<u8>, bytes: &[u8]) {
         || ends::<1>(room, bytes);
 }
 
+/// Makes room for `more` bytes. A large buffer grows by a quarter, since the sandbox's memory is limited.
+#[inline(always)]
+pub fn make_room(out: &mut Vec<u8>, more: usize) {
+    if out.capacity() - out.len() < more {
+        out.reserve_exact(more + (out.len() / 4).max(out.len().min(1 << 20)));
+    }
+}
+
 /// Copies the first and the last `N` bytes, if there are that many.
 #[inline(always)]
 fn ends<const N: usize>(room: &mut [u8], bytes: &[u8]) -> bool {

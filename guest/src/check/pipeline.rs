@@ -12,6 +12,7 @@ pub fn check_all(section: &Place<'_>, context: &Context<'_>) {
         let place = section.at(name);
         let reader = check_source(&place.at("source"), context, &pipeline.source);
         check_targets(&place, context, pipeline, reader.as_ref().filter(|_| !pipeline.allow_loop));
+        check_copies(&place, context, pipeline);
         let Some(reader) = reader else { continue };
         if let Some((other, (clash, fix))) =
             earlier.iter().find_map(|(other, theirs)| Some((other, reader.clash(theirs)?)))
@@ -126,6 +127,37 @@ fn check_source<'a>(place: &Place<'_>, context: &Context<'a>, source: &str) -> O
             .or(storage_host.map(|host| host.split_once(".blob.").map_or(host, |(account, _)| account)))
             .or(store.endpoint.as_deref()),
     })
+}
+
+/// An `event_hub` destination gets the original event, so it must not undo what the source leaves out.
+fn check_copies(place: &Place<'_>, context: &Context<'_>, pipeline: &Pipeline) {
+    let Some(Function::Consume(source)) = context.settings.functions.get(&pipeline.source) else { return };
+    let is_copy =
+        |name: &&str| matches!(context.settings.destinations.get(*name), Some(Destination::EventHub(_)));
+    let targets = pipeline.targets();
+    let removed = source.fields.iter().find(|(_, expression)| removes(expression));
+    for name in targets.iter().copied().filter(is_copy) {
+        let gets_all = source.filter.is_none() && pipeline.to.names().iter().any(|to| to == name);
+        let consequence = match removed {
+            Some((field, _)) => format!("it would still hold the field `{field}` that `fields` removes"),
+            None if source.split.is_some() && !gets_all => {
+                "it would hold the records of a `split` that a filter or route leaves out".into()
+            }
+            None if !source.fields.is_empty() && targets.iter().all(is_copy) => {
+                "`fields` would change nothing that is sent".into()
+            }
+            None => continue,
+        };
+        place.report(
+            format!("`{name}` gets a copy of the original event, so {consequence}"),
+            "Name a send function with payload = \"((__record))\" in its place, or copy in a pipeline of its own.",
+        );
+    }
+}
+
+/// Whether an expression is `undefined`, or has that as a branch of `?:`.
+fn removes(expression: &str) -> bool {
+    expression.split(['?', ':']).any(|part| part.trim().trim_end_matches([')', ';']) == "undefined")
 }
 
 /// Checks each name that records go to. With `reader`, none may lead back to its hub.

@@ -1,6 +1,7 @@
 //! `consume`: decodes, splits, shapes and routes a batch, and gives each event a verdict.
 
 mod body;
+mod forecast;
 mod metadata;
 mod record;
 mod routing;
@@ -10,6 +11,7 @@ mod splunk;
 mod target;
 
 use body::{BodyFormat, Decoder};
+use forecast::Forecast;
 use hubcap_settings::{self as settings, Decode, Decompress};
 use hubcap_wire::table::{Received, verdict};
 use metadata::Metadata;
@@ -27,6 +29,9 @@ use crate::json::{Document, Kind, Name, Parser};
 
 /// The value of `split` for a body that is itself the array.
 const WHOLE_BODY: &str = ".";
+
+/// For an array of this size, room for all of its records is made at once.
+const LARGE_ARRAY_BYTES: usize = 1 << 20;
 
 /// A compiled consume function.
 pub struct Consumer {
@@ -167,12 +172,18 @@ impl Batch<'_> {
             return self.emit(index, record);
         };
         let invalid = |invalid| format!("the body is {invalid}");
+        let array = array_parser.parse(array, true).map_err(invalid)?;
+        let mut forecast =
+            (array.json.len() >= LARGE_ARRAY_BYTES).then(|| Forecast::new(&mut self.collected));
         let mut emitted = false;
-        for element in array_parser.parse(array, true).map_err(invalid)?.values() {
+        for element in array.values() {
             emitted |= self.emit(
                 index,
                 Record { body: element_parser.parse(element, true).map_err(invalid)?, ..record },
             )?;
+            if let Some(forecast) = &mut forecast {
+                forecast.note(&mut self.collected, &array, element);
+            }
         }
         Ok(emitted)
     }

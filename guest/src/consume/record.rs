@@ -5,7 +5,7 @@ use hubcap_wire::table::Received;
 
 use super::body::BodyFormat;
 use super::metadata::{Metadata, three_digits};
-use crate::bytes::append;
+use crate::bytes::{append, make_room};
 use crate::json::{self, Document, Kind, Name};
 
 pub static TIME: Name = Name::fixed("\"_time\"");
@@ -84,7 +84,7 @@ impl<'a> Record<'a> {
         metadata: &mut Metadata<'_>,
     ) -> Result<(), String> {
         // Without this, the last brace of a large record would double the buffer.
-        out.reserve(self.body.json.len() + OVERHEAD);
+        make_room(out, self.body.json.len() + OVERHEAD);
         match format {
             Format::Envelope => {
                 metadata.write_envelope(out, self.event)?;

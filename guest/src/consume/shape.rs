@@ -40,7 +40,10 @@ impl Step {
     /// Whether it needs the body to be JSON.
     pub fn reads_body(&self) -> bool {
         let mut inputs = self.sources.iter().zip(&self.expression.inputs);
-        inputs.any(|(source, input)| matches!(source, Source::Member(_) | Source::Body) && !input.is_builtin)
+        inputs.any(|(source, input)| {
+            matches!(source, Source::Member(_) | Source::Body | Source::Time | Source::OriginalTime)
+                && input.is_data
+        })
     }
 
     #[inline]
@@ -129,9 +132,14 @@ impl Shaper {
         spans.clear();
         for Field { step, .. } in &self.fields {
             result.clear();
-            scope.with_values(record, &step.sources, Computed { json: results, spans }, |values, _| {
-                step.expression.evaluate(result, values).map_err(|thrown| step.threw(&thrown))
-            })?;
+            scope.with_values(
+                record,
+                &step.sources,
+                Computed { json: results, spans },
+                |values, parser| {
+                    step.expression.evaluate(result, values, parser).map_err(|thrown| step.threw(&thrown))
+                },
+            )?;
             spans.push(Span::between(results.len(), results.len() + result.len()));
             append(results, result);
         }

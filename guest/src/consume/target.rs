@@ -192,6 +192,11 @@ impl Target {
 }
 
 impl Collected {
+    /// Where the records' bytes go.
+    pub fn buffers(&mut self) -> [&mut Vec<u8>; 2] {
+        [&mut self.data, &mut self.outbox.data]
+    }
+
     /// Takes back all that came from the event at `index`, which is the last.
     pub fn withdraw(&mut self, index: u32) {
         while self.table.pop_if(|[event, _]| *event == index).is_some() {}

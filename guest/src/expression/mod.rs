@@ -2,13 +2,16 @@
 
 mod names;
 
+use std::cell::Cell;
+
+use names::Usage;
 use rquickjs::context::intrinsic;
 use rquickjs::function::Args;
 use rquickjs::{Coerced, Context, Ctx, FromJs, Function, Persistent, Runtime, Value};
 
 use crate::bytes::append;
 use crate::check::Place;
-use crate::json::{self, Kind};
+use crate::json::{self, Kind, Name, Parser};
 
 /// Far enough below the sandbox's own stacks that runaway recursion throws and does not trap.
 const STACK_BYTES: usize = 96 << 10;
@@ -29,15 +32,14 @@ type Intrinsics = (
 #[derive(Default)]
 pub struct Engine {
     context: Option<Context>,
-    frozen: bool,
 }
 
 /// A name that an expression reads.
 #[derive(Debug)]
 pub struct Input {
     pub name: String,
-    /// It looks like a use of a JavaScript global, such as `Math.round`.
-    pub is_builtin: bool,
+    /// It is neither a parameter of the expression's own nor a global, as in `Math.round`.
+    pub is_data: bool,
 }
 
 /// A compiled expression.
@@ -46,8 +48,10 @@ pub struct Expression {
     function: Persistent<Function<'static>>,
     context: Context,
     pub inputs: Vec<Input>,
-    /// It is one name and nothing else.
-    pub is_copy: bool,
+    /// The steps from its one input, if it is a name or a path and nothing else.
+    path: Option<Vec<Name>>,
+    /// It could change the built-ins, and has not run yet. Freezing waits until then, since it takes time.
+    must_freeze: Cell<bool>,
 }
 
 impl Engine {
@@ -74,24 +78,24 @@ impl Engine {
         };
         let mut inputs = Vec::new();
         let function = guarded(&context, |ctx| {
-            if survey.assigns && !self.frozen {
-                ctx.eval::<(), _>(include_str!("freeze.js"))?;
-                self.frozen = true;
-            }
             let globals: Vec<String> = ctx.eval("Object.getOwnPropertyNames(globalThis)")?;
             let mut parameters = String::new();
             for name in &survey.names {
-                let is_global = globals.iter().any(|global| global == name.text);
+                let is_global = name.usage == Usage::Tool && globals.iter().any(|global| global == name.text);
                 // A field of that name wins, and the global stands in when there is none.
                 let fallback = if is_global { format!("=this.{}", name.text) } else { String::new() };
                 parameters += &format!("{}{fallback},", name.text);
-                inputs.push(Input { name: name.text.into(), is_builtin: is_global && name.called });
+                inputs.push(Input {
+                    name: name.text.into(),
+                    is_data: !is_global && name.usage != Usage::Local,
+                });
             }
             let function: Function<'_> = ctx.eval(format!("({parameters})=>(\n{source}\n)"))?;
             Ok(Persistent::save(ctx, function))
         })?;
-        let is_copy = matches!(inputs.as_slice(), [only] if only.name == source);
-        Ok(Expression { function, context, inputs, is_copy })
+        let path = inputs.first().and_then(|root| names::path(source, &root.name));
+        let path = path.map(|steps| steps.into_iter().map(Name::new).collect());
+        Ok(Expression { function, context, inputs, path, must_freeze: survey.mutates.into() })
     }
 }
 
@@ -99,6 +103,11 @@ fn start() -> rquickjs::Result<Context> {
     let runtime = Runtime::new()?;
     runtime.set_max_stack_size(STACK_BYTES);
     Context::custom::<Intrinsics>(&runtime)
+}
+
+#[cold]
+fn freeze(ctx: &Ctx<'_>) -> rquickjs::Result<()> {
+    ctx.eval(include_str!("freeze.js"))
 }
 
 /// Runs `work`, and turns what it throws into text.
@@ -131,8 +140,10 @@ impl Expression {
     }
 
     /// Appends the result's JSON, or nothing if it is `undefined`.
-    pub fn evaluate(&self, out: &mut Vec<u8>, values: &[&[u8]]) -> Result<(), String> {
-        if let (true, [value]) = (self.is_copy, values) {
+    pub fn evaluate(&self, out: &mut Vec<u8>, values: &[&[u8]], parser: &mut Parser) -> Result<(), String> {
+        if let (Some(path), [root]) = (&self.path, values)
+            && let Some(value) = parser.reach(root, path)
+        {
             // A number would lose digits on its way through JavaScript.
             append(out, value);
             return Ok(());
@@ -142,6 +153,10 @@ impl Expression {
 
     #[inline]
     fn call<'js>(&self, ctx: &Ctx<'js>, values: &[&[u8]]) -> rquickjs::Result<Value<'js>> {
+        if self.must_freeze.get() {
+            freeze(ctx)?;
+            self.must_freeze.set(false);
+        }
         let mut arguments = Args::new(ctx.clone(), values.len());
         for value in values {
             arguments.push_arg(read_json(ctx.clone(), value)?)?;

@@ -9,29 +9,49 @@ const RESERVED: &str = "arguments await break case catch class const continue de
 const OPERATORS: [&str; 10] =
     ["case", "delete", "else", "in", "instanceof", "of", "return", "throw", "typeof", "void"];
 
-/// A name that is not a property of something else.
+/// A name that is not a property or key of something else.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Name<'a> {
     pub text: &'a str,
-    /// It is always followed by `.` or `(`, as `Math` and `Date` are.
-    pub called: bool,
+    pub usage: Usage,
+}
+
+/// How a name is used. Of several uses, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Usage {
+    /// As an arrow function's parameter.
+    Local,
+    /// As a global would be: `Math.abs(x)`, `new Date`, `list.map(Number)`.
+    Tool,
+    Value,
 }
 
 /// What a glance at an expression shows. Names that it declares itself are included, which does no harm.
 #[derive(Debug, Default)]
 pub struct Survey<'a> {
     pub names: Vec<Name<'a>>,
-    /// It might assign to something.
-    pub assigns: bool,
+    /// It might assign to something, or call something that does.
+    pub mutates: bool,
     /// It closes a bracket that it never opened.
     pub unbalanced: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Bracket {
+    /// The `${` of a template literal.
+    Template,
+    Brace,
+    MethodCall,
+    /// Any other, after this many uses of names.
+    Group(usize),
+}
+
 pub fn survey(source: &str) -> Survey<'_> {
     let mut survey = Survey::default();
-    // For each open bracket: whether it is the `${` of a template literal.
-    let mut brackets = Vec::new();
-    let (mut after_value, mut after_dot) = (false, false);
+    let (mut brackets, mut uses) = (Vec::new(), Vec::<Name<'_>>::new());
+    // The parameters in scope, and how many brackets were open at their arrow.
+    let mut locals = Vec::<(&str, usize)>::new();
+    let (mut previous, mut after_value, mut after_property) = ("", false, false);
     let mut rest = source.trim_start();
     while let Some(first) = rest.chars().next() {
         let after_first = rest.get(first.len_utf8()..).unwrap_or_default();
@@ -39,57 +59,102 @@ pub fn survey(source: &str) -> Survey<'_> {
             rest = after.trim_start();
             continue;
         }
-        let is_property = std::mem::take(&mut after_dot);
+        let (start, is_property) = (rest, previous == ".");
+        // Where in `uses` the parameters start, if an arrow is next.
+        let mut parameters = uses.len();
+        survey.mutates |= matches!(first, '(' | '`') && (after_value || is_property);
         (rest, after_value) = match first {
             '"' | '\'' => (after_delimiter(after_first, first), true),
             '/' if !after_value => (after_delimiter(after_first, first).trim_start_matches(in_word), true),
             '`' => template_text(after_first, &mut brackets),
             '(' | '[' | '{' => {
-                brackets.push(false);
+                brackets.push(match first {
+                    '{' => Bracket::Brace,
+                    '(' if after_property => Bracket::MethodCall,
+                    _ => Bracket::Group(uses.len()),
+                });
                 (after_first, false)
             }
-            ')' | ']' | '}' => match brackets.pop() {
-                Some(true) => template_text(after_first, &mut brackets),
-                opened => {
-                    survey.unbalanced |= opened.is_none();
-                    (after_first, true)
+            ')' | ']' | '}' | ',' | ';' => {
+                locals.retain(|(_, depth)| *depth < brackets.len());
+                match brackets.pop_if(|_| !matches!(first, ',' | ';')) {
+                    Some(Bracket::Template) => template_text(after_first, &mut brackets),
+                    None if matches!(first, ',' | ';') => (after_first, false),
+                    opened => {
+                        survey.unbalanced |= opened.is_none();
+                        if let Some(Bracket::Group(before)) = opened {
+                            parameters = before;
+                        }
+                        (after_first, true)
+                    }
                 }
-            },
+            }
             '.' if rest.starts_with("...") => (rest.trim_start_matches('.'), false),
-            '.' => {
-                after_dot = true;
-                (after_first, false)
-            }
             _ if in_word(first) => {
-                let (word, after) = leading(rest, in_word);
-                survey.assigns |= word == "assign" || word == "delete";
-                if !is_property && !first.is_ascii_digit() {
-                    survey.note(word, after.trim_start().starts_with(['.', '(']));
+                let (text, after) = leading(rest, in_word);
+                survey.mutates |= text == "delete";
+                if !is_property
+                    && !first.is_ascii_digit()
+                    && let Some(usage) = usage(previous, after.trim_start(), brackets.last())
+                {
+                    let is_local = locals.iter().any(|(local, _)| *local == text);
+                    uses.push(Name { text, usage: if is_local { Usage::Local } else { usage } });
                 }
-                (after, is_property || !OPERATORS.contains(&word))
+                (after, is_property || !OPERATORS.contains(&text))
             }
             '=' | '!' | '<' | '>' | '+' | '-' => {
                 let (run, after) = leading(rest, |next| next == first || next == '=' || next == '>');
                 let steps = run.contains("++") || run.contains("--");
                 let compares = matches!(run, "==" | "===" | "!=" | "!==" | "<=" | ">=" | "=>");
-                survey.assigns |= steps || run.contains('=') && !compares;
+                survey.mutates |= steps || run.contains('=') && !compares;
                 (after, steps && after_value)
             }
             _ => (after_first, false),
         };
+        previous = start.get(..start.len() - rest.len()).unwrap_or_default();
+        after_property = is_property && in_word(first);
         rest = rest.trim_start();
+        if rest.starts_with("=>") {
+            for name in uses.iter_mut().skip(parameters) {
+                name.usage = Usage::Local;
+                locals.push((name.text, brackets.len()));
+            }
+        }
     }
+    uses.into_iter().for_each(|name| survey.note(name));
     survey
 }
 
+/// What a word between these neighbours is used as, unless it is an object's key.
+fn usage(previous: &str, next: &str, inside: Option<&Bracket>) -> Option<Usage> {
+    match (inside, previous, next.chars().next()) {
+        (Some(Bracket::Brace), "{" | ",", Some(':')) => None,
+        (Some(Bracket::MethodCall), "(" | ",", Some(')'))
+        | (_, "new" | "instanceof", _)
+        | (_, _, Some('.' | '(' | '[')) => Some(Usage::Tool),
+        _ => Some(Usage::Value),
+    }
+}
+
 impl<'a> Survey<'a> {
-    fn note(&mut self, text: &'a str, called: bool) {
-        match self.names.iter_mut().find(|name| name.text == text) {
-            Some(name) => name.called &= called,
-            None if RESERVED.split(' ').any(|word| word == text) => {}
-            None => self.names.push(Name { text, called }),
+    fn note(&mut self, used: Name<'a>) {
+        match self.names.iter_mut().find(|name| name.text == used.text) {
+            Some(name) => name.usage = name.usage.max(used.usage),
+            None if RESERVED.split(' ').any(|word| word == used.text) => {}
+            None => self.names.push(used),
         }
     }
+}
+
+/// The steps after `root`, if the expression is only `root`, `root.a.b` or `root?.a`.
+pub fn path<'a>(source: &'a str, root: &str) -> Option<Vec<&'a str>> {
+    let (mut rest, mut steps) = (source.strip_prefix(root)?, Vec::new());
+    while !rest.is_empty() {
+        let (step, after) = leading(rest.strip_prefix("?.").or(rest.strip_prefix('.'))?, in_word);
+        steps.push(step);
+        rest = after;
+    }
+    Some(steps)
 }
 
 fn in_word(character: char) -> bool {
@@ -121,14 +186,14 @@ fn after_delimiter(text: &str, delimiter: char) -> &str {
 }
 
 /// Passes a template literal's text, and says whether that ended the literal.
-fn template_text<'a>(text: &'a str, brackets: &mut Vec<bool>) -> (&'a str, bool) {
+fn template_text<'a>(text: &'a str, brackets: &mut Vec<Bracket>) -> (&'a str, bool) {
     let mut characters = text.chars();
     while let Some(character) = characters.next() {
         match (character, characters.as_str().strip_prefix('{')) {
             ('\\', _) => drop(characters.next()),
             ('`', _) => break,
             ('$', Some(code)) => {
-                brackets.push(true);
+                brackets.push(Bracket::Template);
                 return (code, false);
             }
             _ => {}

@@ -33,7 +33,7 @@ pub struct Sender {
 /// The events of one call to the host.
 #[derive(Debug, Default)]
 pub struct Outbox {
-    data: Vec<u8>,
+    pub data: Vec<u8>,
     table: Vec<u32>,
     /// The key, partition and header, once written, if all events have the same.
     shared: Option<table::Outgoing>,
@@ -154,6 +154,9 @@ impl Sender {
             place.at("partition_key").report(problem, "Use a shorter key.");
         }
         let partition = compiler.compile(&place.at("partition_id"), &partition, Output::Text);
+        for index in key.always_written().chain(partition.always_written()) {
+            compiler.parameters.expect_value(index);
+        }
         let header = Header::compile(place, send, &mut compiler);
         let parameters = compiler.finish(place);
         Self { connection: connection.into(), parameters, body, is_batch: false, key, partition, header }

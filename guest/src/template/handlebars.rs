@@ -1,7 +1,11 @@
 //! Handlebars, with every expression rewritten to go through a [`Slot`].
 
+use std::collections::HashMap;
+
 use handlebars::template::{HelperTemplate, Parameter, Subexpression, TemplateElement};
-use handlebars::{Context, Handlebars, Helper, HelperDef, HelperResult, Path, PathSeg, RenderContext};
+use handlebars::{
+    Context, Handlebars, Helper, HelperDef, HelperResult, Path, PathSeg, RenderContext, RenderErrorReason,
+};
 use hubcap_wire::json as write;
 use serde_json::{Map, Value};
 
@@ -13,6 +17,7 @@ const HELPERS: [&str; 11] = ["eq", "ne", "gt", "gte", "lt", "lte", "and", "or", 
 const FIX: &str = "The blocks are if, unless, each and with. The helpers are eq, ne, gt, gte, lt, lte, and, or, not, len and lookup.";
 /// The key of a second copy of the values, in which each number is the text of its digits.
 const DIGITS: &str = "\0digits";
+const CHECK_LIST: &str = "\0list";
 const NAME: &str = "template";
 
 /// A template, by what it needs.
@@ -28,6 +33,7 @@ pub struct Program {
     registry: Handlebars<'static>,
     /// The name and index of each parameter that it reads.
     reads: Vec<(String, usize)>,
+    pub always_written: Vec<usize>,
     is_json: bool,
 }
 
@@ -42,15 +48,23 @@ pub fn parse(source: &str, output: Output, parameters: &mut Parameters) -> Resul
     if let Some(pieces) = template.elements.iter().map(piece).collect() {
         return Ok(Parsed::Plain(pieces));
     }
-    let is_json = output == Output::Json || output == Output::Body && opens_json(&template);
-    let mut rewriter = Rewriter { parameters, reads: Vec::new(), position: Position::default(), is_json };
+    let is_json = output == Output::Json || output == Output::Body && opens_json(&template) == Some(true);
+    let mut rewriter = Rewriter {
+        parameters,
+        reads: Vec::new(),
+        always_written: Vec::new(),
+        position: Position::default(),
+        is_json,
+    };
     rewriter.template(&mut template, Scope { depth: 0, conditional: false })?;
     let mut registry = Handlebars::new();
     for slot in [Slot::Bare, Slot::Quoted, Slot::Text] {
         registry.register_helper(&helper_name(slot), Box::new(slot));
     }
+    registry.register_helper(CHECK_LIST, Box::new(CheckList));
     registry.register_template(NAME, template);
-    Ok(Parsed::Program(Box::new(Program { registry, reads: rewriter.reads, is_json })))
+    let Rewriter { reads, always_written, .. } = rewriter;
+    Ok(Parsed::Program(Box::new(Program { registry, reads, always_written, is_json })))
 }
 
 fn helper_name(slot: Slot) -> String {
@@ -69,17 +83,22 @@ fn piece(element: &TemplateElement) -> Option<Piece> {
     }
 }
 
-/// Whether the first thing that the template can write is a bracket.
-fn opens_json(template: &handlebars::Template) -> bool {
-    let first = template.elements.iter().find_map(|element| match element {
-        TemplateElement::RawString(text) => (!text.trim().is_empty()).then(|| begins_json(text)),
+/// Whether the first thing that the template writes can be a bracket. `None` if it cannot, but the
+/// template may write nothing.
+fn opens_json(template: &handlebars::Template) -> Option<bool> {
+    template.elements.iter().find_map(|element| match element {
+        TemplateElement::RawString(text) => {
+            (!json::trim(text.as_bytes()).is_empty()).then(|| begins_json(text))
+        }
         TemplateElement::HelperBlock(block) => {
-            Some(block.template.iter().chain(&block.inverse).any(opens_json))
+            match [&block.template, &block.inverse].map(|branch| opens_json(branch.as_ref()?)) {
+                [Some(true), _] | [_, Some(true)] => Some(true),
+                [first, second] => first.and(second),
+            }
         }
         TemplateElement::Comment(_) => None,
         _ => Some(false),
-    });
-    first.unwrap_or(false)
+    })
 }
 
 /// The steps of a path that starts at the parameters, seen from inside `depth` blocks that change scope.
@@ -104,6 +123,7 @@ struct Scope {
 struct Rewriter<'a> {
     parameters: &'a mut Parameters,
     reads: Vec<(String, usize)>,
+    always_written: Vec<usize>,
     position: Position,
     is_json: bool,
 }
@@ -133,17 +153,21 @@ impl Rewriter<'_> {
             value =
                 Parameter::Subexpression(Subexpression::new(value, call.params.clone(), call.hash.clone()));
         }
-        match root_path(&value, 0).filter(|_| !scope.conditional).map(|steps| steps.join(".")) {
-            // What is always written is checked as a slot is, all along its path.
+        let may_lack = self.may_lack(&value, scope);
+        let name = root_path(&value, 0).filter(|_| scope.depth == 0).map(|steps| steps.join("."));
+        let is_declared_path = |name: &str| name.contains('.') && self.parameters.declaration(name).is_some();
+        match name.filter(|name| !scope.conditional || is_declared_path(name)) {
+            // What is always written, or declared, is checked as a slot is, all along its path.
             Some(name) => {
                 value = Path::parse(&format!("[{name}]")).map_or(value, Parameter::Path);
-                self.read(&name);
+                let index = self.read(&name);
+                self.always_written.extend((!scope.conditional).then_some(index));
             }
             None => self.argument(&value, scope)?,
         }
         call.name =
             Parameter::Name(helper_name(if self.is_json { self.position.slot() } else { Slot::Text }));
-        call.params = vec![value];
+        call.params = vec![value, Parameter::Literal(may_lack.into())];
         Ok(())
     }
 
@@ -160,7 +184,18 @@ impl Rewriter<'_> {
                 return Err((problem, "Put both quotes of a string inside the block, or both outside."));
             }
         }
+        if let ("each", Some(list)) = (name, block.params.first()) {
+            // `each` turns to its `else` whenever it does not loop, so the check goes there.
+            let may_lack = block.inverse.is_some() || self.may_lack(list, scope);
+            let arguments = vec![list.clone(), Parameter::Literal(may_lack.into())];
+            let check = Subexpression::new(Parameter::Name(CHECK_LIST.into()), arguments, HashMap::new());
+            block.inverse.get_or_insert_default().elements.insert(0, check.as_element().clone());
+        }
         Ok(())
+    }
+
+    fn may_lack(&self, value: &Parameter, scope: Scope) -> bool {
+        root_path(value, scope.depth).is_some_and(|steps| self.parameters.may_lack(&steps.join(".")))
     }
 
     fn call(
@@ -277,6 +312,37 @@ fn write_exact(out: &mut Vec<u8>, value: &Value, digits: Option<&Value>) {
     }
 }
 
+/// Whether the rewriter said that the helper's value must be there.
+fn is_required(helper: &Helper<'_>) -> bool {
+    helper.param(1).is_some_and(|may_lack| *may_lack.value() == false)
+}
+
+fn refuse(helper: &Helper<'_>, problem: &str) -> HelperResult {
+    let name = helper.param(0).and_then(|argument| argument.relative_path());
+    let name = name.map_or_else(|| "a helper's result".into(), |name| format!("`{name}`"));
+    Err(RenderErrorReason::Other(format!("{name} {problem}")).into())
+}
+
+/// Refuses what `each` cannot loop over.
+struct CheckList;
+
+impl HelperDef for CheckList {
+    fn call<'reg: 'rc, 'rc>(
+        &self,
+        helper: &Helper<'rc>,
+        _: &'reg Handlebars<'reg>,
+        _: &'rc Context,
+        _: &mut RenderContext<'reg, 'rc>,
+        _: &mut dyn handlebars::Output,
+    ) -> HelperResult {
+        match helper.param(0).map(|list| list.value()) {
+            Some(Value::Array(_) | Value::Object(_)) => Ok(()),
+            Some(Value::Null) if !is_required(helper) => Ok(()),
+            _ => refuse(helper, "must be an array or object for `each`"),
+        }
+    }
+}
+
 impl HelperDef for Slot {
     fn call<'reg: 'rc, 'rc>(
         &self,
@@ -287,6 +353,11 @@ impl HelperDef for Slot {
         out: &mut dyn handlebars::Output,
     ) -> HelperResult {
         let Some(argument) = helper.param(0) else { return Ok(()) };
+        if argument.is_value_missing() && is_required(helper) {
+            let advice =
+                "Put it inside `if` if it is optional. Inside `each` or `with`, a parameter is `@root.name`";
+            return refuse(helper, &format!("is missing. {advice}"));
+        }
         let digits = argument.context_path().filter(|path| !path.is_empty()).and_then(|path| {
             path.iter().try_fold(context.data().get(DIGITS)?, |tree, step| match tree {
                 Value::Array(elements) => elements.get(step.parse::<usize>().ok()?),

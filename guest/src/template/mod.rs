@@ -220,6 +220,12 @@ impl Template {
         self.parts.is_empty() && self.program.is_none()
     }
 
+    /// The parameters that it writes outside any block.
+    pub fn always_written(&self) -> impl Iterator<Item = usize> {
+        let in_program = self.program.iter().flat_map(|program| program.always_written.iter().copied());
+        self.parts.iter().map(|part| part.parameter).chain(in_program)
+    }
+
     /// The parameter, if the template is one slot and blanks.
     pub fn only_slot(&self) -> Option<usize> {
         let [part] = self.parts.as_slice() else { return None };

@@ -9,6 +9,9 @@ use crate::check::{Place, did_you_mean};
 use crate::contract;
 use crate::json::{self, Kind, Name, Parser};
 
+/// Many events have none, so it is optional unless it is declared.
+const PARTITION_KEY: &str = "__partitionKey";
+
 /// The JSON of each parameter, in the order of [`Parameters::list`]. An absent one has no bytes.
 pub type Values<'a> = SmallVec<[&'a [u8]; 16]>;
 
@@ -25,6 +28,8 @@ pub struct Parameter {
     description: Option<String>,
     /// A template needs it to be an array or object, so text given for it is JSON.
     structured: bool,
+    /// Null counts as absent, whatever the type.
+    needs_value: bool,
     /// No template but the body's uses it.
     body_only: bool,
 }
@@ -52,7 +57,7 @@ impl Parameters {
     /// Notes that a template uses `name`, which may be a path, and returns its index.
     pub fn use_name(&mut self, name: &str) -> usize {
         let Some((root, path)) = name.split_once('.') else {
-            let required = self.is_required(name).unwrap_or(!self.optional_by_default);
+            let required = !self.may_lack(name);
             let index = self.index(name, None, required);
             if let Some(parameter) = self.list.get_mut(index) {
                 parameter.required = required;
@@ -62,8 +67,7 @@ impl Parameters {
         // The path is checked in place of an undeclared root, so that the error names all of it.
         let root_index = self.index(root, None, self.is_required(root).unwrap_or(false));
         self.expect_structure(root_index);
-        let root_required = self.declaration(root).and_then(|known| known.required);
-        let required = self.is_required(name).or(root_required).unwrap_or(!self.optional_by_default);
+        let required = !self.may_lack(name);
         self.index(name, Some((root_index, path.split('.').map(Name::new).collect())), required)
     }
 
@@ -74,7 +78,21 @@ impl Parameters {
         }
     }
 
-    fn declaration(&self, name: &str) -> Option<&settings::Parameter> {
+    /// Notes that null is no use as the parameter's value.
+    pub fn expect_value(&mut self, index: usize) {
+        if let Some(parameter) = self.list.get_mut(index) {
+            parameter.needs_value = true;
+        }
+    }
+
+    /// Whether a call may leave out `name`, which may be a path.
+    pub fn may_lack(&self, name: &str) -> bool {
+        let of_root = || self.declaration(name.split_once('.')?.0)?.required;
+        let required = self.is_required(name).or_else(of_root);
+        required.map_or(self.optional_by_default || name == PARTITION_KEY, |required| !required)
+    }
+
+    pub fn declaration(&self, name: &str) -> Option<&settings::Parameter> {
         self.declared.iter().find(|(declared, _)| declared == name).map(|(_, known)| known)
     }
 
@@ -94,6 +112,7 @@ impl Parameters {
                 default: known.default.map(|value| value.to_string().into_bytes()).unwrap_or_default(),
                 description: known.description,
                 structured: false,
+                needs_value: false,
                 body_only: false,
             });
             self.list.len() - 1
@@ -185,7 +204,7 @@ impl Parameters {
                 None => given(index, &parameter.key),
                 Some((root, path)) => values.get(*root).and_then(|root| parser.reach(root, path)),
             };
-            let typed = !matches!(parameter.kind, None | Some(ParameterType::Json));
+            let typed = parameter.needs_value || !matches!(parameter.kind, None | Some(ParameterType::Json));
             values.push(match value {
                 Some(value) if !typed => value,
                 Some(value) if Kind::of(value) != Kind::Null => parameter.check(value).map(|()| value)?,

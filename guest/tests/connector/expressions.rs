@@ -100,3 +100,62 @@ fn assignment_carries_nothing_to_the_next_event() {
         );
     }
 }
+
+#[test]
+fn a_missing_field_named_like_a_global_is_undefined() {
+    for (expression, result) in [
+        ("!Error", "true"),
+        ("!Error || Error.code == 5", "true"),
+        ("[typeof Map, Boolean(Date)]", r#"["undefined",false]"#),
+        ("['1'].map(Number).concat(Array.from('2', Number))", "[1,2]"),
+        ("new Date instanceof Date && Math['abs'](-Infinity) > 0", "true"),
+        ("({ Date: Date.UTC(1970) })", r#"{"Date":0}"#),
+    ] {
+        assert_eq!(evaluate(expression, r#"{"x":1}"#), result, "{expression}");
+    }
+}
+
+#[test]
+fn a_path_is_copied_exactly() {
+    let body = r#"{"o":{"id":9007199254740993,"in":{"n":1.10},"list":[1,2],"s":"abc"}}"#;
+    for (expression, result) in [
+        ("o.id", "9007199254740993"),
+        ("o?.in.n", "1.10"),
+        ("o.list.length", "2"),
+        ("o.s.length", "3"),
+        ("o.lacking", "undefined"),
+        ("o.in.n + 1", "2.1"),
+        ("Math.PI", "3.141592653589793"),
+    ] {
+        assert_eq!(evaluate(expression, body), result, "{expression}");
+    }
+}
+
+#[test]
+fn only_an_expression_that_reads_the_body_needs_json() {
+    for (filter, verdict) in [
+        ("_time > 0", REJECTED),
+        ("!__origTime", REJECTED),
+        ("['0'].some(id => id == __partitionId)", EMITTED),
+        ("[1].reduce((sum, n) => Math.max(sum, n), 0)", EMITTED),
+        ("({ a: 1, b: 2 }).b", EMITTED),
+        ("[1].some(n => n) && !n", REJECTED),
+        ("({ a: true ? b : 1 })", REJECTED),
+    ] {
+        let consumed = consume(json!({ "filter": filter }), Format::Body, &bodies(&["{broken"]));
+        assert_eq!(consumed.shaped.verdicts, [verdict], "{filter}");
+    }
+}
+
+#[test]
+fn a_call_carries_nothing_to_the_next_event_but_may_change_its_own_objects() {
+    for filter in ["Array.prototype.push(1)", "Object.defineProperty(Math.abs, 'n', { value: 1 })"] {
+        let consumed = consume(json!({ "filter": filter }), Format::Body, &bodies(&["{}"]));
+        assert_has(consumed.reason(0), "TypeError");
+    }
+    let count = "words.reduce((seen, word) => { seen[word] = 1; return seen }, {})";
+    assert_eq!(evaluate(count, r#"{"words":["constructor","valueOf"]}"#), r#"{"constructor":1,"valueOf":1}"#);
+    let consumed =
+        consume(json!({ "filter": "Object.prototype.valueOf = 1" }), Format::Body, &bodies(&["{}"]));
+    assert_has(consumed.reason(0), "TypeError");
+}

@@ -139,3 +139,12 @@ fn http_templates_get_no_line_feed_and_iceberg_gets_events() {
     let iceberg = json!({ "type": "iceberg", "warehouse": "lake", "table": "plant.readings" });
     assert_eq!(to(iceberg, &events).lines("d"), [r#"{"a":"\"","_time":1798884300}"#]);
 }
+
+#[test]
+fn an_event_with_no_key_is_passed_on_with_none() {
+    let forward = json!({ "payload": "((__record))", "partition_key": "((__partitionKey))" });
+    let events =
+        [Event::bare().annotation("x-opt-partition-key", string("k")).body("1"), Event::bare().body("2")];
+    let consumed = pipeline(json!({}), forward, json!({}), json!({ "to": "forward" }), &events);
+    assert_eq!(consumed.host.sent.iter().map(|sent| &sent.key).collect::<Vec<_>>(), ["k", ""]);
+}

@@ -126,8 +126,11 @@ fn the_original_format_reads_no_body_unless_asked() {
 #[test]
 fn an_event_past_a_limit_is_rejected_and_the_limit_is_named() {
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
-    let consumed =
-        consume(json!({}), Format::Body, &bodies(&[&nested(128), &nested(129), &" ".repeat((20 << 20) + 1), "1"]));
+    let consumed = consume(
+        json!({}),
+        Format::Body,
+        &bodies(&[&nested(128), &nested(129), &" ".repeat((20 << 20) + 1), "1"]),
+    );
     assert_eq!(consumed.shaped.verdicts, [EMITTED, REJECTED, REJECTED, EMITTED]);
     assert_has(consumed.reason(1), "128");
     assert_has(consumed.reason(2), "20 MiB");
@@ -235,4 +238,15 @@ fn gzip_is_unpacked_member_by_member_up_to_the_cap() {
         consume(json!({ "decompress": "auto" }), Format::Body, &events[..2]).lines("f"),
         [r#"{"a":1}"#, "2"]
     );
+}
+
+#[test]
+fn a_large_split_takes_little_more_memory_than_its_records() {
+    for count in [30_000, 40_000, 50_000] {
+        let body = json!({ "records": vec![json!({ "message": "m".repeat(40) }); count] }).to_string();
+        let consumed = consume(json!({ "split": "records" }), Format::Envelope, &bodies(&[&body]));
+        let data = &consumed.shaped.lanes[0].data;
+        assert_eq!(consumed.records("f").len(), count);
+        assert!(data.capacity() < data.len() + data.len() / 10, "{count}");
+    }
 }

@@ -135,3 +135,16 @@ fn queries_answer_in_json() {
     let groups = function("list_consumer_groups", json!({})).list_consumer_groups(&mut host, "f").unwrap();
     assert_eq!(parse(groups)["consumerGroups"][0]["name"], "plant");
 }
+
+#[test]
+fn a_null_key_or_partition_counts_as_absent() {
+    for key in ["partition_key", "partition_id"] {
+        let with = |declared: Value| {
+            let keys = json!({ "payload": "", key: "((k))", "parameters": declared });
+            send(keys, r#"{"k":null}"#, &[]).map(|sent| sent.key + &sent.partition)
+        };
+        assert_has(&with(json!({})).unwrap_err(), "`k` is null");
+        assert_eq!(with(json!({ "k": { "default": "1" } })).unwrap(), "1");
+        assert_eq!(with(json!({ "k": { "required": false } })).unwrap(), "");
+    }
+}

@@ -131,6 +131,44 @@ fn handlebars_checks_parameters_and_its_result() {
 }
 
 #[test]
+fn a_block_that_can_write_nothing_does_not_decide_the_format() {
+    let parameters = r#"{"a":false,"m":"\",\"x\":\""}"#;
+    for block in ["{{#if a}} {{/if}}", "{{#if a}}note{{/if}}", "{{#if a}}note{{else}}{{! nothing }}{{/if}}"] {
+        let payload = [block, r#"{"m":"{{m}}"}"#].concat();
+        assert_eq!(handlebars(&payload, parameters).unwrap(), r#"{"m":"\",\"x\":\""}"#);
+    }
+    assert_eq!(handlebars("{{#if a}}x{{else}}y{{/if}}[{{m}}", parameters).unwrap(), r#"y[","x":""#);
+}
+
+#[test]
+fn blocks_refuse_values_that_are_missing_or_cannot_be_looped_over() {
+    let each = "{{#each rows}}{{v}}{{/each}}";
+    for (payload, parameters, words) in [
+        (each, r#"{"rows":"text"}"#, "`rows` must be an array"),
+        (each, r#"{"rows":null}"#, "`rows` must be an array"),
+        (each, r#"{"rows":[{"v":1},{}]}"#, "`v` is missing"),
+        ("{{v}}{{#each rows}}{{v}}{{/each}}", r#"{"v":1,"rows":[{}]}"#, "@root"),
+        ("{{#if a}}{{a.b}}{{/if}}", r#"{"a":{"c":1}}"#, "`a.b` is missing"),
+    ] {
+        assert_has(&handlebars(payload, parameters).unwrap_err(), words);
+    }
+    for (payload, parameters, text) in [
+        (each, r#"{"rows":[]}"#, ""),
+        (each, r#"{"rows":[{"v":null}]}"#, ""),
+        ("{{#each rows}}x{{else}}none{{/each}}", r#"{"rows":null}"#, "none"),
+        ("{{#each rows}}{{#if v}}{{v}}{{/if}}{{@root.n}}{{/each}}", r#"{"n":1,"rows":[{}]}"#, "1"),
+    ] {
+        assert_eq!(handlebars(payload, parameters).unwrap(), text);
+    }
+    let keys = json!({
+        "payload": "{{#each rows}}x{{else}}{{a.b}}{{/each}}{{#each rows}}x{{/each}}",
+        "syntax": "handlebars",
+        "parameters": { "rows": { "required": false }, "a.b": { "default": "d" } },
+    });
+    assert_eq!(send(keys, "{}", &[]).unwrap().text(), "d");
+}
+
+#[test]
 fn parameters_are_listed_in_order_of_first_use() {
     let keys = json!({
         "payload": "((b)) ((a.x)) ((b))",

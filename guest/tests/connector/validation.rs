@@ -273,3 +273,28 @@ fn two_pipelines_never_share_checkpoints_or_evict_each_other() {
     assert!(check(blob(), json!({ "environment": "test" })).is_empty());
     assert!(check(json!({}), json!({})).is_empty());
 }
+
+#[test]
+fn a_copy_may_not_pass_on_what_the_source_leaves_out() {
+    let check = |read, routing| {
+        let settings = json!({
+            "connections": { "c": { "connection_string": "" }, "other": { "connection_string": "" } },
+            "functions": { "read": with(json!({ "type": "consume", "connection": "c" }), read) },
+            "destinations": { "out": { "type": "stdout" }, "copy": { "type": "event_hub", "connection": "other" } },
+            "pipelines": { "p": with(json!({ "source": "read", "to": ["out", "copy"] }), routing) },
+        });
+        problems(settings, vec![])
+    };
+    let routed = || json!({ "to": "out", "routes": [{ "when": "a", "to": "copy" }] });
+    for (read, routing, words) in [
+        (json!({ "fields": { "card": "undefined" } }), json!({}), "`card`"),
+        (json!({ "fields": { "card": "test ? card : undefined" } }), json!({}), "`card`"),
+        (json!({ "fields": { "card": "'***'" } }), json!({ "to": "copy" }), "change nothing"),
+        (json!({ "split": "r", "filter": "a" }), json!({}), "`split`"),
+        (json!({ "split": "r" }), routed(), "`split`"),
+    ] {
+        assert_one(&check(read, routing), "pipelines.p", words);
+    }
+    assert!(check(json!({ "split": "r", "fields": { "b": "a === undefined" } }), json!({})).is_empty());
+    assert!(check(json!({ "filter": "a" }), routed()).is_empty());
+}
