@@ -6,7 +6,7 @@ use hubcap_testkit::eventually;
 use serde_json::json;
 
 use super::{LOCAL, Lake, count_files, forget_checkpoints, select};
-use crate::support::{Rig, project_for};
+use crate::support::{Rig, numbers, project_for};
 
 #[test]
 fn twenty_kills_leave_each_event_once() {
@@ -135,4 +135,36 @@ fn positions_outlive_the_snapshots_that_held_them() {
     rig.append_ids(3..5);
     rig.run_to_end();
     assert_eq!(lake.ids(), [0, 1, 2, 3, 4, 100]);
+}
+
+#[test]
+fn a_table_begun_at_latest_takes_the_earlier_events_later() {
+    let rig = Rig::simple("start_position = \"latest\"", LOCAL);
+    let mut lake = Lake::of(&rig);
+    rig.append_ids(0..3);
+    rig.run_to_end();
+    rig.append_ids(3..5);
+    rig.run_to_end();
+    assert_eq!(lake.ids(), [3, 4]);
+    forget_checkpoints(&rig);
+    rig.deliver("", LOCAL);
+    rig.run_to_end();
+    assert_eq!(lake.ids(), [0, 1, 2, 3, 4]);
+}
+
+#[test]
+fn a_refused_event_whose_dead_letter_was_lost_is_refused_again() {
+    let rig = Rig::simple("", LOCAL);
+    let mut lake = Lake::of(&rig);
+    let fields = json!([
+        {"name": "id", "type": "long", "required": true},
+        {"name": "site", "type": "string"},
+    ]);
+    lake.ask("create", json!({"fields": fields, "partition_by": "site"}));
+    rig.append([r#"{"id":0,"site":"a"}"#, "{}", r#"{"id":2,"site":"a","cut":"\ud83d"}"#]);
+    rig.run_to_end();
+    forget_checkpoints(&rig);
+    rig.run_to_end();
+    assert_eq!(lake.ids(), [0, 2]);
+    assert_eq!(numbers(&rig.dead_letters(), "/sequenceNumber"), [1]);
 }

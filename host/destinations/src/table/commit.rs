@@ -63,7 +63,12 @@ impl Committer {
             match self.attempt(&jobs, &id, &mut staged).await {
                 Ok(()) => {
                     streams().for_each(|stream| stream.recovered());
-                    return staged.map(|staged| staged.refusals);
+                    let Staged { skipped, refusals, .. } = staged?;
+                    if let (1.., Some(job)) = (skipped, jobs.first()) {
+                        let destination = &job.stream.target;
+                        tracing::info!(destination, "skipped {skipped} events that the table already has");
+                    }
+                    return Some(refusals);
                 }
                 Err(error)
                     if error.kind() == ErrorKind::CatalogCommitConflicts

@@ -33,6 +33,8 @@ pub(super) struct Staged {
     pub positions: Positions,
     /// For each job.
     pub refusals: Vec<Vec<Refusal>>,
+    /// How many events the table had already.
+    pub skipped: usize,
 }
 
 impl Staged {
@@ -53,16 +55,16 @@ impl Staged {
         );
         let mut writer = FanoutWriter::new(DataFileWriterBuilder::new(files));
         let (mut rows, mut positions) = (Rows::new(metadata.current_schema())?, Positions::of(metadata)?);
-        let mut refusals = Vec::new();
+        let (mut refusals, mut skipped) = (Vec::new(), 0);
         for (number, job) in (1..).zip(jobs) {
-            refusals.push(add(job, &mut positions, &mut rows));
+            refusals.push(add(job, &mut positions, &mut rows, &mut skipped));
             if rows.len() >= if number == jobs.len() { 1 } else { BATCH_ROWS } {
                 for (key, batch) in by_partition(&table, rows.finish()?)? {
                     writer.write(key, batch).await?;
                 }
             }
         }
-        Ok(Self { files: writer.close().await?, base: table, positions, refusals })
+        Ok(Self { files: writer.close().await?, base: table, positions, refusals, skipped })
     }
 
     /// Whether writing them again for `table` would give the same.
@@ -80,15 +82,28 @@ impl Staged {
     }
 }
 
-fn add<'a>(job: &'a Job, positions: &mut Positions, rows: &mut Rows<'a>) -> Vec<Refusal> {
+fn add<'a>(
+    job: &'a Job,
+    positions: &mut Positions,
+    rows: &mut Rows<'a>,
+    skipped: &mut usize,
+) -> Vec<Refusal> {
     let (events, place) = (&job.records.events, &job.stream.place);
     let records: Vec<_> = job.records.lane.records().collect();
     let last = records.iter().filter_map(|(index, _)| Some(events.get(*index)?.sequence_number())).max();
-    let stored = last.and_then(|last| positions.advance(place, last));
+    let stored =
+        last.and_then(|last| positions.cover(place, [job.since.min(last), last])).unwrap_or_default();
     let add_event = |records: &[(usize, &'a [u8])]| {
         let index = records.first()?.0;
-        let event = events.get(index).filter(|event| Some(event.sequence_number()) > stored)?;
-        let reason = rows.push(&place.partition, event, records.iter().map(|(_, record)| *record)).err()?;
+        let (event, records) = (events.get(index)?, records.iter().map(|(_, record)| *record));
+        let outcome = if stored.iter().any(|&[first, last]| (first..=last).contains(&event.sequence_number()))
+        {
+            // A crash may have come between the commit that refused it and its dead letter.
+            rows.check(&place.partition, event, records).inspect(|()| *skipped += 1)
+        } else {
+            rows.push(&place.partition, event, records)
+        };
+        let reason = outcome.err()?;
         Some(job.stream.refusal(index, reason))
     };
     records.chunk_by(|a, b| a.0 == b.0).filter_map(add_event).collect()

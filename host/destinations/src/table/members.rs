@@ -13,8 +13,18 @@ pub(super) struct Member<'a> {
 
 /// Replaces `members` with those of `record`. Gives `None` if that is not an object that can be read.
 pub(super) fn scan<'a>(record: &'a [u8], members: &mut Vec<Member<'a>>) -> Option<()> {
+    let text = str::from_utf8(record).ok()?;
+    cut(text, text, members).or_else(|| {
+        // The parser refuses half a surrogate pair, which JSON allows. Other escapes of the same length
+        // leave each member where it is.
+        cut(text, &text.replace(r"\ud", r"\u0").replace(r"\uD", r"\u0"), members)
+    })
+}
+
+/// Cuts `text` where `layout` has its members.
+fn cut<'a>(text: &'a str, layout: &str, members: &mut Vec<Member<'a>>) -> Option<()> {
     members.clear();
-    let (text, mut jiter, mut end) = (str::from_utf8(record).ok()?, Jiter::new(record), 0);
+    let (mut jiter, mut end) = (Jiter::new(layout.as_bytes()), 0);
     let mut has_more = jiter.next_object_bytes().ok()?.is_some();
     while has_more {
         let peek = jiter.peek().ok()?;
@@ -43,6 +53,15 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn half_a_surrogate_pair_spoils_only_its_own_member() {
+        let mut members = Vec::new();
+        scan(br#"{"cut":"a\ud83d","\uDC00":1,"whole":"\ud83d\ude00"}"#, &mut members).unwrap();
+        assert_eq!(members[0], Member { key: r#""cut""#, value: r#""a\ud83d""# });
+        assert_eq!((unquote(members[0].value), unquote(members[1].key)), (None, None));
+        assert_eq!(unquote(members[2].value).unwrap(), "😀");
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

@@ -41,6 +41,8 @@ const BUSY_LAG_MILLIS: i64 = 5000;
 struct Job {
     records: Records,
     stream: Arc<Stream>,
+    /// The sequence number at which its writer began. Each event since has had its turn.
+    since: i64,
     /// Shared by a writer's jobs, so that none is kept after an earlier one was let go.
     abandoned: CancellationToken,
 }
@@ -111,7 +113,13 @@ impl Destination for Iceberg {
     fn writer(&self, stream: Stream) -> Box<dyn Writer> {
         let abandoned = CancellationToken::new();
         let _guard = abandoned.clone().drop_guard();
-        Box::new(Queue { queue: self.queue.clone(), stream: Arc::new(stream), abandoned, _guard })
+        Box::new(Queue {
+            queue: self.queue.clone(),
+            stream: Arc::new(stream),
+            since: None,
+            abandoned,
+            _guard,
+        })
     }
 
     /// An event counts twice, for itself and its record, and one commit gathers while another is made.
@@ -127,6 +135,7 @@ impl Destination for Iceberg {
 struct Queue {
     queue: mpsc::UnboundedSender<Message>,
     stream: Arc<Stream>,
+    since: Option<i64>,
     abandoned: CancellationToken,
     _guard: DropGuard,
 }
@@ -134,7 +143,9 @@ struct Queue {
 impl Writer for Queue {
     fn write(&mut self, records: Records) -> Confirmation {
         let (done, committed) = oneshot::channel();
-        let job = Job { records, stream: self.stream.clone(), abandoned: self.abandoned.clone() };
+        self.since = self.since.or_else(|| Some(records.events.get(0)?.sequence_number()));
+        let since = self.since.unwrap_or(i64::MAX);
+        let job = Job { records, stream: self.stream.clone(), since, abandoned: self.abandoned.clone() };
         let _ = self.queue.send(Message::Write(job, done));
         committed.map(|committed| committed.map_err(|_| Abandoned)).boxed()
     }

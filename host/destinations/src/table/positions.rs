@@ -1,4 +1,4 @@
-//! How far each partition has got in a table. This is what keeps duplicates out.
+//! Which events of each partition a table has. This is what keeps duplicates out.
 //!
 //! They are in each snapshot's summary, and in a table property that changes in the same commit, since
 //! other writers add snapshots without them and expire ours.
@@ -13,7 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::lasting;
 
 pub(super) const KEY: &str = "hubcap.positions";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// A restart can leave a gap where a filter dropped events, and every snapshot repeats the ranges.
+const MAX_RANGES: usize = 32;
+
+/// The first and last of consecutive sequence numbers.
+type Range = [i64; 2];
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub(super) struct Positions {
@@ -30,9 +35,10 @@ struct Source {
     partitions: BTreeMap<String, Position>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 struct Position {
-    sequence_number: i64,
+    /// In order, with a gap between each two.
+    ranges: Vec<Range>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reset_at: Option<i64>,
 }
@@ -51,7 +57,7 @@ impl Positions {
     fn parse(text: Option<&str>) -> Result<Self> {
         let Some(text) = text else { return Ok(Self { version: VERSION, sources: Vec::new() }) };
         serde_json::from_str(text).ok().filter(|found: &Self| found.version == VERSION).ok_or_else(|| {
-            lasting(format!("the table's property {KEY} is damaged, or is from a later version of Hubcap"))
+            lasting(format!("the table's property {KEY} is damaged, or is from another version of Hubcap"))
         })
     }
 
@@ -59,21 +65,28 @@ impl Positions {
         Ok(serde_json::to_string(self)?)
     }
 
-    /// Moves the position of `place` up to `last`. Returns the sequence number up to which its events
-    /// were in the table already.
-    pub fn advance(&mut self, place: &Place, last: i64) -> Option<i64> {
+    /// Notes that the table has this range of `place`'s events. Returns the ranges that it had before.
+    pub fn cover(&mut self, place: &Place, [mut first, mut last]: Range) -> Option<Vec<Range>> {
         if place.is_replay {
             return None;
         }
-        let partitions = &mut self.source(place)?.partitions;
-        let stored =
-            partitions.get(&place.partition).copied().filter(|stored| place.reset_at <= stored.reset_at);
-        let moved = match stored {
-            Some(stored) => Position { sequence_number: stored.sequence_number.max(last), ..stored },
-            None => Position { sequence_number: last, reset_at: place.reset_at },
-        };
-        partitions.insert(place.partition.clone(), moved);
-        stored.map(|stored| stored.sequence_number)
+        let position = self.source(place)?.partitions.entry(place.partition.clone()).or_default();
+        if place.reset_at > position.reset_at {
+            *position = Position { ranges: Vec::new(), reset_at: place.reset_at };
+        }
+        let (before, ranges) = (position.ranges.clone(), &mut position.ranges);
+        ranges.retain(|&[start, end]| {
+            let is_apart = end.saturating_add(1) < first || last.saturating_add(1) < start;
+            if !is_apart {
+                (first, last) = (first.min(start), last.max(end));
+            }
+            is_apart
+        });
+        // Forgetting the oldest risks a duplicate, where closing a gap would risk a loss.
+        ranges.drain(..ranges.len().saturating_sub(MAX_RANGES - 1));
+        ranges.push([first, last]);
+        ranges.sort_unstable();
+        Some(before)
     }
 
     fn source(&mut self, place: &Place) -> Option<&mut Source> {
@@ -105,7 +118,7 @@ mod tests {
         let place =
             Place { partition: "0".into(), hub_created_at: Some(100), reset_at: Some(5), ..Place::default() };
         let mut positions = Positions::parse(None).unwrap();
-        assert_eq!(positions.advance(&place, 9), None);
+        assert_eq!(positions.cover(&place, [0, 9]), Some(vec![]));
         (Positions::parse(Some(&positions.to_json().unwrap())).unwrap(), place)
     }
 
@@ -113,17 +126,30 @@ mod tests {
     fn a_position_never_goes_back_without_a_later_reset() {
         let (mut positions, place) = at_nine();
         for reset_at in [Some(5), Some(4), None, Some(5)] {
-            assert_eq!(positions.advance(&Place { reset_at, ..place.clone() }, 3), Some(9));
+            assert_eq!(positions.cover(&Place { reset_at, ..place.clone() }, [0, 3]).unwrap(), [[0, 9]]);
         }
         let reset = Place { reset_at: Some(6), ..place };
-        assert_eq!(positions.advance(&reset, 3), None);
-        assert_eq!(positions.advance(&reset, 4), Some(3));
+        assert_eq!(positions.cover(&reset, [0, 3]), Some(vec![]));
+        assert_eq!(positions.cover(&reset, [0, 4]).unwrap(), [[0, 3]]);
+    }
+
+    #[test]
+    fn a_gap_stays_open_until_its_events_come() {
+        let (mut positions, place) = at_nine();
+        positions.cover(&place, [20, 29]);
+        assert_eq!(positions.cover(&place, [10, 19]).unwrap(), [[0, 9], [20, 29]]);
+        assert_eq!(positions.cover(&place, [0, 0]).unwrap(), [[0, 29]]);
+        let single = |number: i64| [2 * number; 2];
+        for number in 100..200 {
+            positions.cover(&place, single(number));
+        }
+        assert_eq!(positions.cover(&place, [0, 0]).unwrap(), Vec::from_iter((168..200).map(single)));
     }
 
     #[test]
     fn a_replay_is_neither_filtered_nor_counted() {
         let (mut positions, place) = at_nine();
-        assert_eq!(positions.advance(&Place { is_replay: true, ..place }, 50), None);
+        assert_eq!(positions.cover(&Place { is_replay: true, ..place }, [0, 50]), None);
         assert_eq!(positions, at_nine().0);
     }
 
@@ -134,15 +160,15 @@ mod tests {
         pipeline.scope.pipeline = "other".into();
         let partition = Place { partition: "1".into(), ..place.clone() };
         for other in [pipeline, partition, Place { hub_created_at: Some(200), ..place.clone() }] {
-            assert_eq!(positions.advance(&other, 2), None);
-            assert_eq!(positions.advance(&other, 2), Some(2));
+            assert_eq!(positions.cover(&other, [0, 2]), Some(vec![]));
+            assert_eq!(positions.cover(&other, [0, 2]).unwrap(), [[0, 2]]);
         }
-        assert_eq!(positions.advance(&place, 9), Some(9));
+        assert_eq!(positions.cover(&place, [0, 9]).unwrap(), [[0, 9]]);
     }
 
     #[test]
     fn unreadable_positions_are_not_taken_for_none() {
-        for text in ["", "{}", r#"{"version":2,"sources":[]}"#] {
+        for text in ["", "{}", r#"{"version":3,"sources":[]}"#] {
             assert!(Positions::parse(Some(text)).is_err());
         }
     }

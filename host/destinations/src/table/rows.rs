@@ -104,20 +104,7 @@ impl<'a> Rows<'a> {
         event: Event<'a>,
         records: impl Iterator<Item = &'a [u8]> + Clone,
     ) -> std::result::Result<(), String> {
-        if self.columns.iter().any(|column| column.is_required) {
-            for record in records.clone() {
-                self.read(partition, event, record);
-                let mut row = self.columns.iter().zip(&self.cells);
-                if let Some((column, _)) =
-                    row.find(|(column, cell)| column.is_required && **cell == Cell::Null)
-                {
-                    return Err(format!(
-                        "the record has no value that fits the required column {:?}",
-                        column.name
-                    ));
-                }
-            }
-        }
+        self.check(partition, event, records.clone())?;
         for record in records {
             self.read(partition, event, record);
             for (column, cell) in self.columns.iter_mut().zip(&self.cells) {
@@ -129,6 +116,29 @@ impl<'a> Rows<'a> {
                 }
             }
             self.count += 1;
+        }
+        Ok(())
+    }
+
+    /// Says why the table cannot take an event's records.
+    pub fn check(
+        &mut self,
+        partition: &'a str,
+        event: Event<'a>,
+        records: impl Iterator<Item = &'a [u8]>,
+    ) -> std::result::Result<(), String> {
+        if !self.columns.iter().any(|column| column.is_required) {
+            return Ok(());
+        }
+        for record in records {
+            self.read(partition, event, record);
+            let mut row = self.columns.iter().zip(&self.cells);
+            if let Some((column, _)) = row.find(|(column, cell)| column.is_required && **cell == Cell::Null) {
+                return Err(format!(
+                    "the record has no value that fits the required column {:?}",
+                    column.name
+                ));
+            }
         }
         Ok(())
     }

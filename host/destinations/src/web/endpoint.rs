@@ -9,6 +9,7 @@ use hubcap_host::net::describe;
 use hubcap_host::settings::Secret;
 use hubcap_host::{Connector, Error};
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
@@ -162,9 +163,13 @@ fn wait(retry_after: &str, now: jiff::Timestamp) -> Option<Duration> {
     Some(wait.min(MAX_RETRY_AFTER))
 }
 
-/// Secrets are matched word by word, so that escaping their punctuation does not get one through.
+/// Secrets are matched word by word, so that escaping their punctuation does not get one through. A server
+/// may also echo a part of an address decoded.
 fn excerpt<'a>(body: &[u8], secrets: impl Iterator<Item = &'a str>) -> String {
-    let words = secrets.flat_map(|secret| secret.split(|c: char| !c.is_alphanumeric()).chain([secret]));
+    let parts = secrets.flat_map(|secret| secret.split(['/', '?', '&', '=']).chain([secret]));
+    let forms: Vec<_> =
+        parts.flat_map(|part| [part.into(), percent_decode_str(part).decode_utf8_lossy()]).collect();
+    let words = forms.iter().flat_map(|form| form.split(|c: char| !c.is_alphanumeric()).chain([&**form]));
     let mut words: Vec<&str> = words.filter(|word| word.len() >= SHORTEST_SECRET_WORD).collect();
     words.sort_by_key(|word| std::cmp::Reverse(word.len()));
     let text = String::from_utf8_lossy(body).into_owned();
@@ -188,6 +193,12 @@ mod tests {
         for useless in ["Sat, 02 Jan 2027 10:04:00 GMT", "-1", "NaN", "soon"] {
             assert_eq!(wait(useless, now), None);
         }
+    }
+
+    #[test]
+    fn an_address_is_hidden_when_it_is_echoed_decoded() {
+        let secrets = ["/hook/my%20private?sig=ab%2Bcd%2Fef%3D"].into_iter();
+        assert_eq!(excerpt(b"no private hook for ab+cd/ef=", secrets), "no *** hook for ***");
     }
 
     proptest! {
