@@ -45,7 +45,7 @@ pub struct Sections<'a> {
 impl<'a> Iterator for Sections<'a> {
     type Item = Result<Section<'a>, Malformed>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let start = self.reader.rest();
         if start.is_empty() {

@@ -108,7 +108,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Passes over the next value and returns its encoding.
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self) -> Result<&'a [u8], Malformed> {
         let start = self.rest;
         let mut pending = 1usize;
@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the descriptor of a described value, as one of [`code`], and stops before the value.
-    #[inline]
+    #[inline(always)]
     pub fn descriptor(&mut self) -> Result<u64, Malformed> {
         if let [DESCRIBED, 0x53, small, rest @ ..] = self.rest {
             self.rest = rest;
@@ -147,7 +147,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a list.
-    #[inline]
+    #[inline(always)]
     pub fn list(&mut self) -> Result<Items<'a>, Malformed> {
         match self.read()? {
             Value::List(items) => Ok(items),
@@ -156,7 +156,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a map; null counts as an empty one.
-    #[inline]
+    #[inline(always)]
     pub fn map(&mut self) -> Result<Items<'a>, Malformed> {
         match self.read()? {
             Value::Map(items) => Ok(items),
@@ -249,6 +249,13 @@ impl<'a> Items<'a> {
         self.remaining
     }
 
+    /// Another decoder could take bytes that lie past the last member for something else.
+    #[cold]
+    fn refuse_leftovers(&mut self) -> Option<Result<Value<'a>, Malformed>> {
+        self.reader = Reader::default();
+        Some(Err(Malformed("a list, map or array is larger than its members")))
+    }
+
     /// The next field of a composite. Fields left off the end are null.
     #[inline(always)]
     pub fn field(&mut self) -> Result<Value<'a>, Malformed> {
@@ -256,7 +263,7 @@ impl<'a> Items<'a> {
     }
 
     /// The encoding of the next field, which is that of null past the end.
-    #[inline]
+    #[inline(always)]
     pub fn encoded_field(&mut self) -> Result<&'a [u8], Malformed> {
         if self.remaining == 0 {
             return Ok(&[0x40]);
@@ -266,7 +273,7 @@ impl<'a> Items<'a> {
     }
 
     /// The next field as a `uint`, or `None` if it is null.
-    #[inline]
+    #[inline(always)]
     pub fn uint_field(&mut self) -> Result<Option<u32>, Malformed> {
         match self.field()? {
             Value::Null => Ok(None),
@@ -276,7 +283,7 @@ impl<'a> Items<'a> {
     }
 
     /// The next field as a boolean that defaults to false.
-    #[inline]
+    #[inline(always)]
     pub fn flag_field(&mut self) -> Result<bool, Malformed> {
         match self.field()? {
             Value::Null => Ok(false),
@@ -298,10 +305,13 @@ impl<'a> Iterator for Items<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        self.remaining = self.remaining.checked_sub(1)?;
+        if self.remaining == 0 {
+            return if self.reader.rest.is_empty() { None } else { self.refuse_leftovers() };
+        }
+        self.remaining -= 1;
         let value = self.reader.read();
         if value.is_err() {
-            self.remaining = 0;
+            *self = Self::default();
         }
         Some(value)
     }
@@ -316,12 +326,17 @@ pub struct Elements<'a> {
 
 impl<'a> Elements<'a> {
     fn new(mut items: Items<'a>) -> Result<Self, Malformed> {
-        if items.remaining == 0 {
+        const LONGEST_DESCRIPTORS: usize = 300;
+        let length = items.reader.rest.len();
+        // Some encoders leave the constructor out of an empty array.
+        if items.remaining == 0 && length == 0 {
             return Ok(Self { items, constructor: 0x40 });
         }
         loop {
             let [constructor] = *items.reader.array()?;
-            if constructor == DESCRIBED {
+            if length - items.reader.rest.len() > LONGEST_DESCRIPTORS {
+                return Err(Malformed("an array's descriptor is too long"));
+            } else if constructor == DESCRIBED {
                 items.reader.skip()?;
             } else if constructor >> 4 == 0x4 && items.remaining > u8::MAX.into() {
                 // Ten bytes could otherwise claim four billion elements.
@@ -337,10 +352,13 @@ impl<'a> Iterator for Elements<'a> {
     type Item = Result<Value<'a>, Malformed>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.items.remaining = self.items.remaining.checked_sub(1)?;
+        if self.items.remaining == 0 {
+            return self.items.next();
+        }
+        self.items.remaining -= 1;
         let value = self.items.reader.read_as(self.constructor);
         if value.is_err() {
-            self.items.remaining = 0;
+            self.items = Items::default();
         }
         Some(value)
     }

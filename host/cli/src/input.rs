@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use crate::failure::{Failure, Outcome};
 
-const READ_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 128 << 10;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Whole lines. Blank ones are left out, and still counted.

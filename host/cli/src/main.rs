@@ -16,7 +16,7 @@ mod traces;
 
 use clap::Parser;
 
-use crate::args::Cli;
+use crate::args::{Cli, Command};
 use crate::failure::Failure;
 
 #[global_allocator]
@@ -25,7 +25,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() {
     let cli = Cli::parse();
     logging::start(&cli);
-    let outcome = match tokio::runtime::Runtime::new() {
+    let outcome = match runtime_for(&cli.command) {
         Ok(runtime) => {
             let outcome = runtime.block_on(commands::dispatch(cli));
             // A thread that is blocked on standard input or output must not hold up the exit.
@@ -35,4 +35,14 @@ fn main() {
         Err(error) => Err(Failure::running(error)),
     };
     std::process::exit(outcome.map_or_else(Failure::report, |()| 0));
+}
+
+/// One ordered stream gains nothing from more threads, and its bytes stay in one core's cache.
+fn runtime_for(command: &Command) -> std::io::Result<tokio::runtime::Runtime> {
+    match command {
+        Command::Send(_) | Command::Call(_) => {
+            tokio::runtime::Builder::new_current_thread().enable_all().build()
+        }
+        _ => tokio::runtime::Runtime::new(),
+    }
 }

@@ -7,7 +7,7 @@ use fe2o3_amqp::connection::{ConnectionHandle, OpenError};
 use fe2o3_amqp::sasl_profile::SaslProfile;
 use fe2o3_amqp::session::{Session, SessionHandle};
 use fe2o3_amqp_types::definitions::Fields;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use crate::pump::{self, Lifeline};
 use crate::receive::Sessions;
@@ -22,6 +22,8 @@ pub(crate) struct Connection {
     pub tokens: Arc<Tokens>,
     pub receivers: Arc<Sessions>,
     pub senders: Mutex<SenderLinks>,
+    /// Held for writing by a request that must be the only one in flight.
+    pub sending: RwLock<()>,
     pub lifeline: Arc<Lifeline>,
     handle: Mutex<ConnectionHandle<()>>,
     control: Mutex<SessionHandle<()>>,
@@ -90,6 +92,7 @@ impl Connection {
             tokens,
             receivers,
             senders: Mutex::default(),
+            sending: RwLock::default(),
             lifeline,
             handle: handle.into(),
             control: control.into(),

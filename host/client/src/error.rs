@@ -67,7 +67,8 @@ impl Error {
         let kind = match condition {
             "com.microsoft:server-busy" => ErrorKind::Busy,
             "amqp:unauthorized-access" | "com.microsoft:auth-failed" => ErrorKind::Unauthorized,
-            "amqp:not-found" => ErrorKind::NotFound,
+            // The service also uses this condition, with other words, for faults of its own.
+            "amqp:not-found" if names_a_missing_entity(description) => ErrorKind::NotFound,
             "com.microsoft:argument-out-of-range" => ErrorKind::NoSuchPartition,
             "amqp:link:stolen" => ErrorKind::Stolen,
             "amqp:resource-limit-exceeded" => ErrorKind::Quota,
@@ -103,6 +104,11 @@ impl Error {
             || fields.field().map(|value| String::from_utf8_lossy(value.text().unwrap_or_default()));
         Ok(Self::from_condition(&text()?, &text()?))
     }
+}
+
+fn names_a_missing_entity(description: &str) -> bool {
+    let description = description.to_lowercase();
+    ["entity", "found", "exist", "404"].iter().any(|word| description.contains(word))
 }
 
 /// A server may quote the token that it refused.

@@ -69,6 +69,9 @@ mod tests {
         let mut screen = Screen::default();
         let mut check = |body: Vec<u8>| screen.check(Frame { kind: 0, channel: 0, body: &body });
         assert_eq!(check(transfer(0x42, &[0, 0x53, 0x77, 0x40])), Ok(()));
+        let hidden_in_an_empty_list = [0, 0x53, 0x73, 0xc0, 5, 0, 0, 0x53, 0x77, 0x40];
+        assert!(check(transfer(0x42, &hidden_in_an_empty_list)).is_err());
+        assert!(hubcap_wire::message::check_header(&hidden_in_an_empty_list).is_err());
         assert_eq!(check(transfer(0x41, &[0, 0x53, 0x77].repeat(2000))), Ok(()));
         assert_eq!(check(transfer(0x42, &[0x40])), Err(Malformed("values are nested too deeply")));
     }

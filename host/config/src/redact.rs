@@ -83,6 +83,13 @@ impl Walk<'_> {
                 };
                 table.iter().map(copy_member).collect()
             }
+            Value::Array(items) => {
+                let schema = shapes.iter().find_map(|shape| shape.get("items").or(anything_under(shape)));
+                items
+                    .iter()
+                    .map(|item| schema.map_or(Value::Null, |schema| self.copy(item, schema)))
+                    .collect()
+            }
             Value::String(text) if self.is_misplaced_secret(text) => "<a secret in the wrong place>".into(),
             other => other.clone(),
         }
@@ -182,16 +189,36 @@ fn gather_shapes(schema: &'static Value, shapes: &mut Vec<&'static Value>) -> Ho
 }
 
 fn member_schema(shapes: &[&'static Value], tag: Option<&Value>, key: &str) -> Option<&'static Value> {
-    static ANYTHING: Value = Value::Bool(true);
     shapes.iter().find_map(|shape| {
         let other_variant = shape.pointer("/properties/type/const").is_some_and(|kind| Some(kind) != tag);
         if other_variant && key != "type" {
             return None;
         }
-        let unconstrained =
-            ["type", "$ref", "anyOf", "oneOf", "enum"].iter().all(|rule| shape.get(rule).is_none());
         let named = shape.get("properties").and_then(|properties| properties.get(key));
         let other = shape.get("additionalProperties").filter(|schema| schema.as_bool() != Some(false));
-        named.or(other).or(unconstrained.then_some(&ANYTHING))
+        named.or(other).or(anything_under(shape))
     })
+}
+
+/// The schema of whatever a value of no particular shape holds.
+fn anything_under(shape: &Value) -> Option<&'static Value> {
+    static ANYTHING: Value = Value::Bool(true);
+    ["type", "$ref", "anyOf", "oneOf", "enum"]
+        .iter()
+        .all(|rule| shape.get(rule).is_none())
+        .then_some(&ANYTHING)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Config, Policy, Unset};
+
+    #[test]
+    fn a_secret_stays_out_when_its_table_is_written_as_an_array() {
+        let config = Config::parse(
+            "[[destinations.s]]\ntoken = 'hidden'\n[pipelines.p]\nroutes = [{ to = ['kept'] }]",
+        );
+        let json = config.unwrap().redacted(&Policy::trusted(), Unset::Later).json;
+        assert!(!json.contains("hidden") && json.contains("kept"), "{json}");
+    }
 }

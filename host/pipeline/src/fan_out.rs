@@ -12,10 +12,12 @@ use hubcap_host::{Abandoned, Confirmation, Connector, Delivery, Error, Health, P
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+type Opened = (settings::Destination, Arc<dyn Destination>);
+
 /// The open destinations. None is closed on a reload, since a rollback may need it again.
 pub(crate) struct Destinations {
     connector: Connector,
-    opened: Mutex<HashMap<String, (settings::Destination, Arc<dyn Destination>)>>,
+    opened: Mutex<HashMap<String, Opened>>,
     pub stdout_closed: CancellationToken,
 }
 

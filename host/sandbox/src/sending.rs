@@ -151,6 +151,11 @@ pub struct Sender {
 }
 
 impl Sender {
+    /// How many bytes of calls are worth having submitted and not yet answered, at the moment.
+    pub fn appetite(&self) -> usize {
+        self.producer.appetite()
+    }
+
     /// Renders `calls` and queues their events. The future that it returns says what became of them;
     /// await these to bound how much is queued.
     pub async fn submit(

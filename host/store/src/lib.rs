@@ -112,6 +112,9 @@ pub trait Store: Send + Sync {
     /// Writes `checkpoint` unless the stored one is further on, or belongs to a newer hub.
     async fn advance(&self, partition: &str, checkpoint: &Checkpoint) -> Result<Advance, Error>;
 
+    /// Writes `checkpoint` only if the partition has none.
+    async fn create(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error>;
+
     /// Writes `checkpoint` whatever is stored.
     async fn reset(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error>;
 

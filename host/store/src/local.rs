@@ -85,6 +85,15 @@ impl<L: Ledger> Store for LocalStore<L> {
         .await
     }
 
+    async fn create(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error> {
+        let first = stamped(checkpoint)?;
+        self.in_turn(partition, |ledger, partition| match ledger.read(partition)? {
+            Some(_) => Ok(()),
+            None => ledger.write(partition, first),
+        })
+        .await
+    }
+
     async fn reset(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error> {
         let next = stamped(checkpoint)?;
         self.in_turn(partition, |ledger, partition| ledger.write(partition, next)).await

@@ -15,8 +15,6 @@ use crate::input::{self, Piece, Pieces};
 use crate::session::OWN_FUNCTION;
 use crate::{output, signals};
 
-/// Enough to keep a distant hub busy, and to gather the events of many keys into batches.
-const QUEUED_BYTES: usize = 8 << 20;
 /// What a line costs besides its bytes.
 const LINE_OVERHEAD_BYTES: usize = 64;
 
@@ -78,7 +76,7 @@ pub async fn stream(
                 progress.set_position(report.sent as u64);
             }
             () = stop.cancelled(), if is_reading => report.cut_short(Failure::running("interrupted")),
-            piece = pieces.recv(), if is_reading && queued_bytes < QUEUED_BYTES => match piece {
+            piece = pieces.recv(), if is_reading && queued_bytes < sender.appetite() => match piece {
                 None => (is_reading, report.is_whole_input) = (false, true),
                 Some(Err(error)) => report.cut_short(input::unreadable(&error)),
                 Some(Ok(Piece { data, lines, numbers, too_long })) => {

@@ -4,56 +4,8 @@ use std::sync::Arc;
 
 use hubcap_wire::table::Received;
 
+use super::chunk::Chunk;
 use super::sessions::Session;
-
-/// A batch ends here, so that it stays in the processor's cache on its way through the guest.
-pub(super) const BATCH_BYTES: usize = 384 << 10;
-/// So few of these fit a batch that it can grow by exactly one at a time.
-const LARGE_EVENT_BYTES: usize = BATCH_BYTES / 4;
-
-#[derive(Debug, Default)]
-pub(super) struct Chunk {
-    pub data: Vec<u8>,
-    pub rows: Vec<Received>,
-}
-
-impl Chunk {
-    #[inline]
-    pub fn push(&mut self, message: &[u8]) {
-        let start = self.data.len();
-        if self.data.capacity() - start < message.len() {
-            self.grow(message.len());
-        }
-        self.data.extend_from_slice(message);
-        self.rows.push(Received::index(&self.data, start));
-    }
-
-    /// The budget counts only the bytes in use, so a buffer must not double past what a batch can hold.
-    #[cold]
-    fn grow(&mut self, event_bytes: usize) {
-        match BATCH_BYTES.checked_sub(self.data.len()) {
-            Some(_) if event_bytes >= LARGE_EVENT_BYTES => self.data.reserve_exact(event_bytes),
-            Some(room) => self.data.reserve_exact(self.data.len().min(room) + event_bytes),
-            // Not a batch from a link, which would have ended by now.
-            None => self.data.reserve(event_bytes),
-        }
-    }
-
-    /// An empty chunk for the events that follow these, which are likely much the same.
-    pub fn successor(&self) -> Self {
-        let (bytes, events) = (self.data.len(), self.rows.len());
-        let usual = bytes / events.max(1);
-        let spare = usual.max(crate::FRAME_BYTES).min(bytes);
-        let capacity = if usual < LARGE_EVENT_BYTES { bytes.min(BATCH_BYTES) + spare } else { 0 };
-        Self { data: Vec::with_capacity(capacity), rows: Vec::with_capacity(events) }
-    }
-
-    /// What it costs the budget.
-    #[inline]
-    pub fn weight(&self) -> usize {
-        self.data.len() + size_of_val(self.rows.as_slice())
-    }
-}
 
 /// Consecutive events of one partition. Until it is dropped, it counts against the memory budget.
 #[derive(Default)]

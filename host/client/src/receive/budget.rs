@@ -3,6 +3,7 @@
 //! Half is split evenly, so that no partition starves. The other half is lent to those with a
 //! backlog, so that a wide hub still reads in large batches.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -11,26 +12,31 @@ use crate::FRAME_BYTES;
 
 /// Memory for events that have been asked for, or have arrived and are not yet dropped.
 ///
-/// A receiver that holds nothing can always finish one event, however large.
+/// One receiver at a time may go beyond it, to finish an event that is larger than what is left.
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Mutex<Ledger>>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Ledger {
     half: usize,
     leases: usize,
     lent: usize,
+    issued: u64,
+    /// The leases that wait to finish an event. The first may overdraw.
+    finishing: VecDeque<u64>,
 }
 
 impl Budget {
     /// A budget of `bytes`. Clones share it.
     pub fn new(bytes: usize) -> Self {
-        Self(Arc::new(Mutex::new(Ledger { half: bytes / 2, leases: 0, lent: 0 })))
+        Self(Arc::new(Mutex::new(Ledger { half: bytes / 2, ..Ledger::default() })))
     }
 
     pub(super) fn lease(&self) -> Lease {
-        self.0.lock().leases += 1;
-        Lease { budget: self.clone(), borrowed: 0 }
+        let mut ledger = self.0.lock();
+        ledger.leases += 1;
+        ledger.issued += 1;
+        Lease { budget: self.clone(), id: ledger.issued, borrowed: 0, is_finishing: false }
     }
 }
 
@@ -47,7 +53,9 @@ pub(super) enum Loan {
 #[derive(Debug)]
 pub(super) struct Lease {
     budget: Budget,
+    id: u64,
     borrowed: usize,
+    is_finishing: bool,
 }
 
 impl Lease {
@@ -68,6 +76,21 @@ impl Lease {
         allowed
     }
 
+    /// Whether there is room to lend, or else whether it is this lease's turn to overdraw.
+    pub fn may_finish_event(&mut self) -> bool {
+        let mut ledger = self.budget.0.lock();
+        if ledger.lent >= ledger.half && !std::mem::replace(&mut self.is_finishing, true) {
+            ledger.finishing.push_back(self.id);
+        }
+        ledger.lent < ledger.half || ledger.finishing.front() == Some(&self.id)
+    }
+
+    pub fn end_turn(&mut self) {
+        if std::mem::take(&mut self.is_finishing) {
+            self.budget.0.lock().finishing.retain(|id| *id != self.id);
+        }
+    }
+
     pub fn is_borrowing(&self) -> bool {
         self.borrowed > 0
     }
@@ -75,6 +98,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        self.end_turn();
         let mut ledger = self.budget.0.lock();
         ledger.leases -= 1;
         ledger.lent -= self.borrowed;

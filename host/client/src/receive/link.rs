@@ -8,16 +8,18 @@ use hubcap_wire::table::MAX_EVENT_BYTES;
 use hubcap_wire::{Malformed, Reader, Value, code, write};
 
 use super::ReceiveOptions;
-use super::batch::{BATCH_BYTES, Chunk};
 use super::budget::{Lease, Loan};
+use super::chunk::{BATCH_BYTES, Chunk};
 use super::handshake::{HANDLE, OUTGOING_WINDOW, performative};
 use crate::{Error, ErrorKind, FRAME_BYTES};
 
 /// How much to have waiting or on its way. More would not make reading faster.
-const READ_AHEAD_BYTES: usize = 2 << 20;
+const READ_AHEAD_BYTES: usize = 768 << 10;
+/// Enough for an event of the Standard tier's size to come without a pause.
+const SHORTEST_WINDOW: usize = 160;
 /// An event past the limit is kept whole up to here, for its dead letter.
 const KEPT_BYTES: usize = 2 * MAX_EVENT_BYTES;
-const FRAMES_TO_FINISH: u32 = 16;
+const FRAMES_TO_FINISH: u32 = 64;
 const FIRST_GUESS_BYTES: usize = 64 << 10;
 
 pub(super) struct Link {
@@ -148,6 +150,9 @@ impl Link {
             return;
         }
         if transfer.more || !self.partial.is_empty() {
+            if self.partial.is_empty() {
+                self.partial.reserve_exact(self.usual_event_bytes + FRAME_BYTES);
+            }
             let room = KEPT_BYTES.saturating_sub(self.partial.len());
             self.partial.extend_from_slice(payload.get(..room).unwrap_or(payload));
         }
@@ -158,7 +163,7 @@ impl Link {
         if self.partial.is_empty() {
             self.filling.push(payload);
         } else {
-            self.filling.push(&std::mem::take(&mut self.partial));
+            self.filling.push_owned(std::mem::take(&mut self.partial));
         }
         if let (false, Some(id)) = (first.settled, first.delivery_id) {
             self.note_unsettled(id, out);
@@ -220,11 +225,12 @@ impl Link {
         let held = self.given_out + waiting + self.partial.len();
         if !self.is_attached || self.is_closing {
             self.lease.resize(held, held, Loan::None);
+            self.lease.end_turn();
             return;
         }
         let by_bytes = READ_AHEAD_BYTES.saturating_sub(waiting).div_ceil(self.usual_event_bytes);
         let credit = (self.prefetch as usize).saturating_sub(self.buffered()).min(by_bytes);
-        let frames = credit.max(READ_AHEAD_BYTES / FRAME_BYTES);
+        let frames = credit.max(SHORTEST_WINDOW);
         let committed = held + self.window as usize * FRAME_BYTES;
         let loan = match (self.has_backlog, self.usual_event_bytes < FRAME_BYTES) {
             (false, _) => Loan::None,
@@ -233,8 +239,12 @@ impl Link {
         };
         let allowed = self.lease.resize(committed, held + frames * FRAME_BYTES, loan);
         let mut window = ((allowed - held) / FRAME_BYTES) as u32;
-        if self.given_out + waiting == 0 {
-            window = window.max(if self.begun.is_some() { FRAMES_TO_FINISH } else { 1 });
+        if self.given_out + waiting == 0 && self.begun.is_none() {
+            self.lease.end_turn();
+            window = window.max(1);
+        } else if self.given_out + waiting == 0 && window < FRAMES_TO_FINISH && self.lease.may_finish_event()
+        {
+            window = FRAMES_TO_FINISH;
         }
         let credit = credit as u32;
         let worth_a_frame = |now: u32, then: u32| then > now && now <= then / 2;
@@ -242,9 +252,9 @@ impl Link {
             (self.window, self.credit) = (window, credit.max(self.credit));
             self.last_grant = window.min(self.credit);
             self.write_flow(out);
-        } else {
-            self.lease.resize(committed, committed, Loan::None);
         }
+        let committed = held + self.window as usize * FRAME_BYTES;
+        self.lease.resize(committed, committed, Loan::None);
     }
 
     fn write_flow(&self, out: &mut Vec<u8>) {
@@ -266,9 +276,9 @@ impl Link {
     /// Narrows the window of a quiet partition to its even share.
     pub fn give_back(&mut self, out: &mut Vec<u8>) {
         self.has_backlog = false;
-        self.window = 0;
+        let was_open = std::mem::take(&mut self.window) > 0;
         self.ask_for_more(out);
-        if self.window == 0 && !self.is_closing {
+        if was_open && self.window == 0 && !self.is_closing {
             self.write_flow(out);
         }
     }
@@ -299,6 +309,7 @@ impl Link {
 
     pub fn release(&mut self, weight: usize, out: &mut Vec<u8>) {
         self.given_out -= weight;
+        self.lease.end_turn();
         self.ask_for_more(out);
     }
 
@@ -369,6 +380,6 @@ impl Link {
     }
 
     pub fn is_held_back(&self) -> bool {
-        self.window == 0 && self.given_out > 0
+        self.window == 0 && self.is_attached && !self.is_closing
     }
 }

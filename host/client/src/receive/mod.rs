@@ -2,6 +2,7 @@
 
 mod batch;
 mod budget;
+mod chunk;
 mod handshake;
 mod link;
 mod sessions;
@@ -23,6 +24,7 @@ use crate::{Client, Error, ErrorKind};
 
 /// How long a partition may be quiet before its borrowed memory goes back to the others.
 const QUIET: Duration = Duration::from_millis(500);
+const STARVED: Duration = Duration::from_millis(20);
 
 /// Where reading starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,19 +115,27 @@ impl Receiver {
     /// error, unless another reader took the partition. Cancelling this loses nothing.
     pub async fn next_batch(&mut self) -> Result<EventBatch, Error> {
         let session = &self.session;
-        let has_news = |link: &mut Link| link.has_news().then_some(());
-        let borrows = session.with(|link, _| link.is_borrowing() && !link.has_news());
-        if borrows && tokio::time::timeout(QUIET, session.wait(has_news)).await.is_err() {
-            session.with(|link, out| link.give_back(out));
+        // Other links free memory without telling this one, so one that has none asks again by itself.
+        while let Some((frames, pause)) = session.with(|link, _| {
+            let pause = if link.is_held_back() { STARVED } else { QUIET };
+            let is_timed = link.is_held_back() || link.is_borrowing();
+            (!link.has_news()).then(|| (link.frames_received(), is_timed.then_some(pause)))
+        }) {
+            let moved =
+                session.wait(|link| (link.has_news() || link.frames_received() != frames).then_some(()));
+            match pause {
+                None => moved.await,
+                Some(pause) if tokio::time::timeout(pause, moved).await.is_ok() => {}
+                Some(_) => session.with(|link, out| link.give_back(out)),
+            }
         }
         if !self.max_wait.is_zero() {
-            session.wait(has_news).await;
             let is_full = |link: &mut Link| link.has_full_batch().then_some(());
             let deadline = *self.partial_deadline.get_or_insert_with(|| Instant::now() + self.max_wait);
             let _ = tokio::time::timeout_at(deadline, session.wait(is_full)).await;
             self.partial_deadline = None;
         }
-        session.wait(has_news).await;
+        session.wait(|link| link.has_news().then_some(())).await;
         let chunk = session.with(|link, out| link.take(out));
         let chunk = chunk.inspect_err(|error| self.connection.doubt_token(&self.audience, error))?;
         Ok(EventBatch::charged_to(chunk, session.clone()))
@@ -141,7 +151,7 @@ impl Receiver {
         self.session.with(|link, _| link.frames_received())
     }
 
-    /// Whether the link asks for nothing because the batches that it gave out fill its share of memory.
+    /// Whether the link asks for nothing because its share of memory is full.
     pub fn is_held_back(&self) -> bool {
         self.session.with(|link, _| link.is_held_back())
     }

@@ -298,3 +298,32 @@ fn an_event_larger_than_the_whole_budget_still_arrives() {
     }
     assert_eq!(peer.drain()[0].get(0).unwrap().message().len(), 200 * 8000);
 }
+
+#[test]
+fn only_one_link_at_a_time_goes_beyond_the_budget() {
+    const BUDGET: usize = 2 << 20;
+    const FRAMES_PER_EVENT: usize = 500;
+    let budget = Budget::new(BUDGET);
+    let mut peers: Vec<_> = (0..8).map(|_| (Peer::attached(&budget, 0), 0, 0)).collect();
+    let mut most_held = 0;
+    for _round in 0..100_000 {
+        for (peer, window, frames) in peers.iter_mut().filter(|(_, _, frames)| *frames < FRAMES_PER_EVENT) {
+            peer.link.after_read(&mut peer.out);
+            if let Some(Performative::Flow(flow)) = peer.heard().last() {
+                *window = flow.incoming_window;
+            }
+            if *window > 0 {
+                (*window, *frames) = (*window - 1, *frames + 1);
+                let more = *frames < FRAMES_PER_EVENT;
+                peer.sends(&transfer((*frames == 1).then_some(0), true, more, false, &[0; 8000])).unwrap();
+                peer.drain();
+            }
+        }
+        most_held = most_held.max(peers.iter().map(|(_, _, frames)| frames % FRAMES_PER_EVENT * 8000).sum());
+    }
+    assert!(
+        peers.iter().all(|(_, _, frames)| *frames == FRAMES_PER_EVENT),
+        "a link never finished its event"
+    );
+    assert!(most_held < 2 * BUDGET + FRAMES_PER_EVENT * 8000, "{most_held}");
+}

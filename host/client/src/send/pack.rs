@@ -30,10 +30,6 @@ impl Route {
         Self { key: event.key.into(), partition: event.partition.into() }
     }
 
-    pub fn is_ordered(&self) -> bool {
-        !self.key.is_empty() || !self.partition.is_empty()
-    }
-
     pub fn partition_id(&self) -> Option<&str> {
         str::from_utf8(&self.partition).ok().filter(|id| !id.is_empty())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -16,10 +17,14 @@ use super::{Fate, OutgoingBatch, Patience, Receipt};
 use crate::{Client, Error, ErrorKind};
 
 const REQUESTS_IN_FLIGHT: usize = 256;
-const BYTES_IN_FLIGHT: usize = 8 << 20;
 /// Events with no key gain more from several requests in flight than from full ones, and the hub
 /// spreads requests, not events, over its partitions.
 const UNORDERED_REQUEST_BYTES: usize = 256 << 10;
+
+/// With many keys, a long queue is what lets events of one key share a request.
+const QUEUED_BYTES_PER_ROUTE: usize = 8 << 10;
+const SHORTEST_QUEUE_BYTES: usize = 512 << 10;
+const LONGEST_QUEUE_BYTES: usize = 16 << 20;
 
 /// One ordered stream of sends.
 ///
@@ -28,6 +33,7 @@ const UNORDERED_REQUEST_BYTES: usize = 256 << 10;
 /// Dropping the producer abandons what has not gone out.
 pub struct Producer {
     submissions: mpsc::UnboundedSender<Run>,
+    appetite: Arc<AtomicUsize>,
     _abandon: DropGuard,
 }
 
@@ -36,9 +42,11 @@ impl Client {
     pub fn producer(&self, patience: Patience) -> Producer {
         let (submissions, submitted) = mpsc::unbounded_channel();
         let abandoned = CancellationToken::new();
-        let transmitter = Transmitter { client: self.clone(), patience, abandoned: abandoned.clone() };
+        let appetite = Arc::new(AtomicUsize::new(SHORTEST_QUEUE_BYTES));
         let scheduler = Scheduler {
-            transmitter: Arc::new(transmitter),
+            appetite: appetite.clone(),
+            orders_everything: matches!(patience, Patience::Endless(_)),
+            transmitter: Arc::new(Transmitter::new(self.clone(), patience, abandoned.clone())),
             lanes: HashMap::new(),
             ready: VecDeque::new(),
             in_flight: FuturesUnordered::new(),
@@ -48,11 +56,17 @@ impl Client {
             failure: None,
         };
         tokio::spawn(scheduler.run(submitted));
-        Producer { submissions, _abandon: abandoned.drop_guard() }
+        Producer { submissions, appetite, _abandon: abandoned.drop_guard() }
     }
 }
 
 impl Producer {
+    /// How many bytes are worth having submitted and not yet answered. It follows the hub's distance
+    /// and the number of keys.
+    pub fn appetite(&self) -> usize {
+        self.appetite.load(Ordering::Relaxed)
+    }
+
     /// Queues `batch` behind those submitted before. The caller bounds the queue by awaiting receipts.
     pub fn submit(&self, batch: OutgoingBatch) -> Receipt {
         let (run, receipt) = Submission::open(batch);
@@ -64,6 +78,8 @@ impl Producer {
 /// A lane exists while its route is either in `ready` or, if ordered, in flight.
 struct Scheduler {
     transmitter: Arc<Transmitter>,
+    appetite: Arc<AtomicUsize>,
+    orders_everything: bool,
     lanes: HashMap<Route, VecDeque<Run>>,
     ready: VecDeque<Route>,
     in_flight: FuturesUnordered<BoxFuture<'static, (Request, Transmitted)>>,
@@ -89,6 +105,11 @@ impl Scheduler {
                 self.enqueue(run);
             }
             self.launch().await;
+            let queue = SHORTEST_QUEUE_BYTES + self.lanes.len() * QUEUED_BYTES_PER_ROUTE;
+            self.appetite.store(
+                (self.transmitter.byte_allowance() + queue).min(LONGEST_QUEUE_BYTES),
+                Ordering::Relaxed,
+            );
         }
         self.stop(Arc::new(Error::interrupted("sending was stopped")));
         while let Some((request, transmitted)) = self.in_flight.next().await {
@@ -119,7 +140,9 @@ impl Scheduler {
     }
 
     async fn launch(&mut self) {
-        while self.in_flight.len() < REQUESTS_IN_FLIGHT && self.bytes_in_flight < BYTES_IN_FLIGHT {
+        while self.in_flight.len() < REQUESTS_IN_FLIGHT
+            && self.bytes_in_flight < self.transmitter.byte_allowance()
+        {
             let Some(route) = self.ready.pop_front() else { return };
             let limit = match self.limit {
                 Some(limit) => limit,
@@ -132,11 +155,11 @@ impl Scheduler {
                     }
                 },
             };
+            let is_ordered = self.is_ordered(&route);
             let Some(queue) = self.lanes.get_mut(&route) else { continue };
-            let target =
-                if route.is_ordered() { self.target } else { self.target.min(UNORDERED_REQUEST_BYTES) };
+            let target = if is_ordered { self.target } else { self.target.min(UNORDERED_REQUEST_BYTES) };
             let request = pack(&route, queue, limit, target);
-            if request.is_none() || !route.is_ordered() {
+            if request.is_none() || !is_ordered {
                 self.requeue(route);
             }
             if let Some(request) = request {
@@ -157,24 +180,26 @@ impl Scheduler {
         let events: usize = runs.iter().map(|run| run.events.len()).sum();
         match result {
             Ok(()) => runs.into_iter().for_each(|run| run.succeed(unanswered)),
-            Err(error)
-                if error.kind == ErrorKind::TooLarge
-                    && events > 1
-                    && !unanswered
-                    && self.failure.is_none() =>
-            {
+            Err(error) if error.kind == ErrorKind::TooLarge && events > 1 => {
                 self.target = self.target.min(bytes / 2);
                 let lane = self.lanes.entry(route.clone()).or_insert_with_key(|route| {
                     self.ready.push_back(route.clone());
                     VecDeque::new()
                 });
                 runs.into_iter().rev().for_each(|run| lane.push_front(run));
+                if let Some(failure) = self.failure.clone() {
+                    self.stop(failure);
+                }
             }
             Err(error) => self.fail(&route, runs, error, unanswered),
         }
-        if route.is_ordered() {
+        if self.is_ordered(&route) {
             self.requeue(route);
         }
+    }
+
+    fn is_ordered(&self, route: &Route) -> bool {
+        self.orders_everything || *route != Route::default()
     }
 
     fn requeue(&mut self, route: Route) {

@@ -1,8 +1,12 @@
 //! Gets one packed message accepted, trying again where that can help.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use fe2o3_amqp_types::messaging::Outcome;
+use fe2o3_amqp_types::messaging::{Outcome, Released};
+use futures_util::future::Either;
 use hubcap_net::Backoff;
 use tokio_util::sync::CancellationToken;
 
@@ -14,18 +18,28 @@ use crate::{Client, Error, ErrorKind};
 pub enum Patience {
     /// Up to the retry limit, and only for faults that can pass.
     Limited,
-    /// Until the producer is dropped, for every fault but one in the event itself.
+    /// Until the producer is dropped, for every fault but one in the event itself. Events with no key
+    /// keep their order too.
     /// The function hears of each failed attempt, and gets `None` when one succeeds after that.
     Endless(Listener),
 }
 
 type Listener = Arc<dyn Fn(Option<&Error>) + Send + Sync>;
 
-#[derive(Clone)]
+/// Bytes in flight are sized to keep up this rate over the shortest round trip seen. More would only
+/// push them out of the processor's cache.
+const BYTES_PER_MICROSECOND: usize = 200;
+const FEWEST_BYTES_IN_FLIGHT: usize = 512 << 10;
+const MOST_BYTES_IN_FLIGHT: usize = 8 << 20;
+
 pub(super) struct Transmitter {
-    pub client: Client,
-    pub patience: Patience,
-    pub abandoned: CancellationToken,
+    client: Client,
+    patience: Patience,
+    abandoned: CancellationToken,
+    /// Halves when the hub is busy, and grows again with each request that it accepts.
+    byte_allowance: AtomicUsize,
+    shortest_round_trip_micros: AtomicUsize,
+    accepted_requests: AtomicUsize,
 }
 
 pub(super) struct Transmitted {
@@ -40,6 +54,22 @@ pub(super) fn is_rejection(error: &Error, partition: Option<&str>) -> bool {
 }
 
 impl Transmitter {
+    pub fn new(client: Client, patience: Patience, abandoned: CancellationToken) -> Self {
+        let (byte_allowance, accepted_requests) = (FEWEST_BYTES_IN_FLIGHT.into(), 0.into());
+        Self {
+            client,
+            patience,
+            abandoned,
+            byte_allowance,
+            accepted_requests,
+            shortest_round_trip_micros: usize::MAX.into(),
+        }
+    }
+
+    pub fn byte_allowance(&self) -> usize {
+        self.byte_allowance.load(Relaxed)
+    }
+
     /// The largest message that the hub takes.
     pub async fn size_limit(&self, partition: Option<&str>) -> Result<usize, Error> {
         let mut backoff = self.client.backoff();
@@ -54,9 +84,28 @@ impl Transmitter {
     }
 
     pub async fn transmit(&self, request: &Request) -> Transmitted {
-        let (mut backoff, mut unanswered) = (self.client.backoff(), false);
+        let (mut backoff, mut unanswered, mut alone) = (self.client.backoff(), false, false);
+        let mut accepted_before = self.accepted_requests.load(Relaxed);
         let result = loop {
-            let Err(error) = self.attempt(request, &mut unanswered).await else { break Ok(()) };
+            let began = Instant::now();
+            let Err(error) = self.attempt(request, alone, &mut unanswered).await else {
+                self.note_accepted(request.bytes, began.elapsed());
+                break Ok(());
+            };
+            match error.kind {
+                // A hub that detaches the link for one request fails every other on it with the same error.
+                ErrorKind::TooLarge if !std::mem::replace(&mut alone, true) => continue,
+                ErrorKind::TooLarge => unanswered = false,
+                ErrorKind::Busy => {
+                    self.byte_allowance.store(self.byte_allowance() / 2 + 1, Relaxed);
+                    // A hub that is taking other requests is at its quota, and this one's turn will come.
+                    let accepted = self.accepted_requests.load(Relaxed);
+                    if std::mem::replace(&mut accepted_before, accepted) != accepted {
+                        backoff.reset();
+                    }
+                }
+                _ => {}
+            }
             if let Err(error) = self.wait_or_give_up(error, request.route.partition_id(), &mut backoff).await
             {
                 break Err(error);
@@ -68,13 +117,31 @@ impl Transmitter {
         Transmitted { result, unanswered }
     }
 
-    async fn attempt(&self, request: &Request, unanswered: &mut bool) -> Result<(), Error> {
+    fn note_accepted(&self, bytes: usize, took: Duration) {
+        self.accepted_requests.fetch_add(1, Relaxed);
+        let micros = took.as_micros() as usize;
+        let shortest = self.shortest_round_trip_micros.fetch_min(micros, Relaxed).min(micros);
+        let useful = (shortest * BYTES_PER_MICROSECOND).clamp(FEWEST_BYTES_IN_FLIGHT, MOST_BYTES_IN_FLIGHT);
+        self.byte_allowance.store((self.byte_allowance() + bytes).min(useful), Relaxed);
+    }
+
+    async fn attempt(&self, request: &Request, alone: bool, unanswered: &mut bool) -> Result<(), Error> {
         let connection = self.client.connection().await?;
+        let _turn = match alone {
+            true => Either::Left(connection.sending.write().await),
+            false => Either::Right(connection.sending.read().await),
+        };
         let link = self.client.sender_link(&connection, request.route.partition_id()).await?;
         let mut went_out = false;
         let exchange = async {
-            let delivery = link.sender.lock().await.send_batchable_ref(&request.message).await?;
+            let mut sender = link.sender.lock().await;
+            // Another instance may be sending the same keys by now, and these would land after its newer events.
+            if self.abandoned.is_cancelled() {
+                return Ok(Outcome::Released(Released {}));
+            }
+            let delivery = sender.send_batchable_ref(&request.message).await?;
             went_out = true;
+            drop(sender);
             Ok(delivery.await?)
         };
         match connection.bounded(exchange).await {
@@ -92,7 +159,7 @@ impl Transmitter {
             }
             Ok(_) => Err(Error::interrupted("the hub gave the events back")),
             Err(error) => {
-                *unanswered |= went_out && error.kind != ErrorKind::TooLarge;
+                *unanswered |= went_out;
                 self.client.retire(&connection, &link).await;
                 Err(error)
             }
@@ -106,7 +173,7 @@ impl Transmitter {
         backoff: &mut Backoff,
     ) -> Result<(), Error> {
         let goes_on = match &self.patience {
-            _ if is_rejection(&error, partition) => false,
+            _ if is_rejection(&error, partition) || self.abandoned.is_cancelled() => false,
             // A link that outlived its token, or its key, deserves one try with a fresh one.
             Patience::Limited if error.kind == ErrorKind::Unauthorized => backoff.attempts() == 0,
             Patience::Limited => self.client.may_retry(&error, backoff),

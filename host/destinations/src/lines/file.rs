@@ -111,7 +111,8 @@ fn create(path: &Path, policy: &Policy) -> io::Result<File> {
     let folder = path.parent().unwrap_or(&path);
     fs::create_dir_all(folder)?;
     let is_new = !path.exists();
-    let file = File::options().read(true).append(true).create(true).open(&path)?;
+    // Reading a pipe would make this process its reader, and what nobody else took would count as delivered.
+    let file = File::options().read(is_new || path.is_file()).append(true).create(true).open(&path)?;
     if is_new {
         File::open(folder)?.sync_all()?;
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::lasting;
 
 pub(super) const KEY: &str = "hubcap.positions";
-const VERSION: u32 = 2;
+const VERSION: u32 = 1;
 /// A restart can leave a gap where a filter dropped events, and every snapshot repeats the ranges.
 const MAX_RANGES: usize = 32;
 

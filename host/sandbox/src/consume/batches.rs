@@ -42,7 +42,11 @@ impl Connector {
         options: ConsumeOptions,
     ) -> Result<Batches, Error> {
         let (sender, batches) = mpsc::unbounded_channel();
-        let sink = Arc::new(ToCaller { batches: sender, partition: "".into() });
+        let sink = Arc::new(ToCaller {
+            batches: sender,
+            partition: "".into(),
+            window_bytes: options.unacknowledged_bytes,
+        });
         Ok(Batches {
             consumer: self.consumer(Source::Function(function.to_owned(), format), sink, options)?,
             batches,
@@ -130,12 +134,17 @@ impl Batch {
 
 struct ToCaller {
     batches: mpsc::UnboundedSender<Batch>,
+    window_bytes: usize,
     partition: Arc<str>,
 }
 
 impl Sink for ToCaller {
+    fn window_bytes(&self) -> usize {
+        self.window_bytes
+    }
+
     fn open(&self, place: Place, _: Health) -> Box<dyn PartitionSink> {
-        Box::new(Self { batches: self.batches.clone(), partition: place.partition.into() })
+        Box::new(Self { batches: self.batches.clone(), partition: place.partition.into(), ..*self })
     }
 }
 

@@ -32,7 +32,7 @@ use self::status::Board;
 use crate::{Connector, Error, Hub, Source};
 
 /// How to consume.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ConsumeOptions {
     /// Ends once each partition has reached what was its end at the start, whoever owned it.
@@ -43,6 +43,15 @@ pub struct ConsumeOptions {
     pub peek: bool,
     /// Reads only these partitions, if any are named. For a peek.
     pub partitions: Vec<String>,
+    /// For [`Batches`]: how much of one partition, events and records together, the caller may hold before
+    /// it gets no more. One batch always comes. The default is 2 MiB.
+    pub unacknowledged_bytes: usize,
+}
+
+impl Default for ConsumeOptions {
+    fn default() -> Self {
+        Self { until_end: false, peek: false, partitions: Vec::new(), unacknowledged_bytes: 2 << 20 }
+    }
 }
 
 /// A running consumer. Clones share it, and dropping the last one stops it.

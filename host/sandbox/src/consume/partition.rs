@@ -267,6 +267,8 @@ impl Task {
         let Shared { connector, source, output_room, output_limit, shaping_turns, .. } = &*self.shared;
         let window_limit = kib(self.shared.sink.window_bytes(), u32::MAX >> 3);
         let (window, mut splitter) = (Arc::new(Semaphore::new(window_limit as usize)), Splitter::default());
+        // Bytes of output per byte of input, as last seen. Decompressing or splitting makes it large.
+        let mut expansion = 1;
         loop {
             let events = Arc::new(reader.next().await?);
             {
@@ -279,12 +281,15 @@ impl Task {
                 (Shaping { source, partition: self.id(), events: &events }, 0..events.len());
             while !rest.is_empty() {
                 // Room is taken before the output exists, so that a partition waiting for it holds no turn.
-                let share = 2 * events.data().len() * rest.len() / events.len();
+                let input = |count: usize| (events.data().len() * count / events.len()).max(1);
+                let share = input(rest.len()).saturating_mul(1 + expansion);
                 let in_window = window.clone().acquire_many_owned(kib(share, window_limit)).await;
                 let _turn = shaping_turns.acquire().await;
                 let shaped = self.shape(&mut splitter, &job, &mut rest).await?;
+                expansion = (shaped.weight() / input(shaped.range.len())).max(1);
+                // No one output needs all of the room, or a single stuck partition would hold up the rest.
                 let in_budget =
-                    output_room.clone().acquire_many_owned(kib(shaped.weight(), *output_limit)).await;
+                    output_room.clone().acquire_many_owned(kib(shaped.weight(), *output_limit / 4)).await;
                 let (Ok(in_window), Ok(in_budget), true) =
                     (in_window, in_budget, self.progress.lease.is_valid())
                 else {

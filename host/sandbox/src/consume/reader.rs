@@ -215,9 +215,12 @@ impl<'a> Reader<'a> {
         }
         // Compaction leaves gaps too. Only one below the partition's beginning is a loss.
         if let Some((missing, resumes)) = gap {
-            let lost =
-                self.look().await.map_or(resumes, |partition| first_available(&partition).min(resumes))
-                    - missing;
+            let lost = loop {
+                match self.look().await {
+                    Ok(partition) => break first_available(&partition).min(resumes) - missing,
+                    Err(error) => self.wait_after(error).await?,
+                }
+            };
             if lost > 0 {
                 self.report_expired(missing, lost)?;
             }

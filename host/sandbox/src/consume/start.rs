@@ -65,14 +65,19 @@ pub(super) async fn pin_latest(
     partitions: &[PartitionInfo],
 ) -> Result<(), Error> {
     let stored = store.checkpoints().await?;
-    if stored.values().any(|checkpoint| checkpoint.hub_created_at.is_some()) {
+    // The first partition is pinned last, so its checkpoint shows that none was left out.
+    let Some((first, rest)) = partitions.split_first() else { return Ok(()) };
+    if stored.contains_key(&first.id) && stored.values().any(|checkpoint| checkpoint.hub_created_at.is_some())
+    {
         return Ok(());
     }
-    let unpinned = partitions.iter().filter(|partition| !stored.contains_key(&partition.id));
-    try_join_all(
-        unpinned.map(|partition| async { store.advance(&partition.id, &end_of(partition, hub)).await }),
-    )
-    .await?;
+    for group in [rest, std::slice::from_ref(first)] {
+        let unpinned = group.iter().filter(|partition| !stored.contains_key(&partition.id));
+        try_join_all(
+            unpinned.map(|partition| async { store.create(&partition.id, &end_of(partition, hub)).await }),
+        )
+        .await?;
+    }
     Ok(())
 }
 

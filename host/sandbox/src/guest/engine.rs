@@ -10,9 +10,10 @@ use aws_lc_rs::digest;
 use hubcap_bindings::ConnectorPre;
 use hubcap_net::SystemResolver;
 use tokio::sync::{Mutex, OnceCell};
+use wasmtime::Engine;
 use wasmtime::component::Linker;
-use wasmtime::{Cache, CacheConfig, Engine};
 
+use super::cache::Cache;
 use super::instance::{Instance, STACK_BYTES, Sandbox, State};
 use super::ticker::Ticker;
 use crate::error::printable;
@@ -84,12 +85,13 @@ impl Host {
     /// The bytes of the connector that is built in.
     pub const EMBEDDED_CONNECTOR: &'static [u8] = EMBEDDED;
 
-    /// Starts an engine. Compiled code is kept in wasmtime's cache, if the user has a cache folder.
+    /// Starts an engine. Compiled code is kept under `hubcap` in the user's cache folder, if there is one.
     pub fn new() -> Result<Self, Error> {
         let start = || {
             let mut config = wasmtime::Config::new();
             config.epoch_interruption(true).max_wasm_stack(STACK_BYTES).async_stack_size(2 * STACK_BYTES);
-            config.cache(Cache::new(CacheConfig::new()).ok());
+            // A trap is reported by its cause and the guest's own last words, so no frames are kept.
+            config.wasm_backtrace_max_frames(None).generate_address_map(false);
             let engine = Engine::new(&config)?;
             let ticker = Ticker::start(engine.clone())?;
             let linker = State::linker(&engine)?;
@@ -149,9 +151,9 @@ impl Host {
         if let Some(compiled) = self.0.by_digest.lock().await.get(&digest).and_then(Weak::upgrade) {
             return Ok(Component(compiled));
         }
-        let host = self.clone();
+        let (host, key) = (self.clone(), digest.clone());
         let (pre, imports, bytes) =
-            off_the_runtime(move || host.link(&bytes).map(|(a, b)| (a, b, bytes))).await??;
+            off_the_runtime(move || host.link(&bytes, &key).map(|(a, b)| (a, b, bytes))).await??;
 
         let hubs = Hubs::new(Arc::default(), Default::default());
         let sandbox = Sandbox::new(self.clone(), Arc::default(), hubs, Arc::new(SystemResolver));
@@ -168,8 +170,27 @@ impl Host {
         Ok(Component(compiled))
     }
 
-    fn link(&self, bytes: &[u8]) -> Result<(ConnectorPre<State>, Vec<String>), Error> {
-        let component = wasmtime::component::Component::new(&self.0.engine, bytes)
+    fn load_or_compile(
+        &self,
+        bytes: &[u8],
+        digest: &str,
+    ) -> wasmtime::Result<wasmtime::component::Component> {
+        let (engine, cache) = (&self.0.engine, Cache::open());
+        if let Some(component) = cache.as_ref().and_then(|cache| cache.load(engine, digest)) {
+            return Ok(component);
+        }
+        let component = wasmtime::component::Component::new(engine, bytes)?;
+        if let Some(Err(error)) =
+            cache.zip(component.serialize().ok()).map(|(cache, code)| cache.store(engine, digest, &code))
+        {
+            tracing::debug!(%error, "the compiled component could not be cached");
+        }
+        Ok(component)
+    }
+
+    fn link(&self, bytes: &[u8], digest: &str) -> Result<(ConnectorPre<State>, Vec<String>), Error> {
+        let component = self
+            .load_or_compile(bytes, digest)
             .map_err(|error| Error::Component(format!("it is damaged or cut short: {error:#}")))?;
         let pre =
             self.0.linker.instantiate_pre(&component).and_then(ConnectorPre::new).map_err(wrong_interface)?;

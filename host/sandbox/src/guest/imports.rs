@@ -58,8 +58,10 @@ impl amqp::HostConnection for Hubcap<'_> {
         let rows: &[Outgoing] = bytemuck::try_cast_slice(&events.table)
             .map_err(|_| Fault::contract("the table of events to send ends in the middle of a row"))?;
         // Rows can point at the same bytes again and again, so it is the rows that are measured.
-        let sizes =
-            rows.iter().map(|row| row.body.len as usize + row.header.len as usize + row.key.len as usize);
+        let sizes = rows
+            .iter()
+            .flat_map(|row| [row.body, row.header, row.key, row.partition])
+            .map(|span| span.len as usize);
         self.ctx.staged_bytes +=
             sizes.sum::<usize>().max(events.data.len()) + size_of_val(rows) + OVERHEAD_BYTES;
         if self.ctx.staged_bytes > (self.ctx.limits.output_mb as usize) << 20 {

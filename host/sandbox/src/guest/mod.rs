@@ -1,5 +1,6 @@
 //! Everything that touches wasmtime.
 
+mod cache;
 mod ctx;
 mod deadline;
 mod engine;

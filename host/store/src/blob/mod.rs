@@ -117,6 +117,33 @@ impl BlobStore {
         ))
     }
 
+    async fn write_unless(
+        &self,
+        partition: &str,
+        checkpoint: &Checkpoint,
+        stands: impl Fn(&Checkpoint) -> bool + Copy,
+    ) -> Result<Advance, Error> {
+        // Memory is trusted only to allow a write, which its ETag guards. Someone may have reset the blob since.
+        let mut remembered = self.seen.lock().get(partition).cloned();
+        remembered = remembered.filter(|seen| !seen.checkpoint.as_ref().is_some_and(stands));
+        for _ in 0..MAX_CONFLICTS {
+            let seen = match remembered.take() {
+                Some(seen) => seen,
+                None => self.reread(partition).await?,
+            };
+            if let Some(stored) = seen.checkpoint.filter(stands) {
+                return Ok(Advance::Behind(stored));
+            }
+            if self
+                .write(partition, checkpoint, seen.etag.as_deref().map_or(Expect::Absent, Expect::Version))
+                .await?
+            {
+                return Ok(Advance::Written);
+            }
+        }
+        Err(contended(partition))
+    }
+
     async fn reread(&self, partition: &str) -> Result<Seen, Error> {
         let mut seen = match self.container.entry(&self.blob(CHECKPOINT, partition)).await? {
             Some(entry) => Seen { checkpoint: layout::checkpoint(&entry)?, etag: entry.etag },
@@ -162,26 +189,11 @@ impl Store for BlobStore {
     }
 
     async fn advance(&self, partition: &str, checkpoint: &Checkpoint) -> Result<Advance, Error> {
-        let is_ahead = |stored: &Checkpoint| stored.is_ahead_of(checkpoint);
-        // Memory is trusted only to allow a write, which its ETag guards. Someone may have reset the blob since.
-        let mut remembered = self.seen.lock().get(partition).cloned();
-        remembered = remembered.filter(|seen| !seen.checkpoint.as_ref().is_some_and(is_ahead));
-        for _ in 0..MAX_CONFLICTS {
-            let seen = match remembered.take() {
-                Some(seen) => seen,
-                None => self.reread(partition).await?,
-            };
-            if let Some(stored) = seen.checkpoint.filter(is_ahead) {
-                return Ok(Advance::Behind(stored));
-            }
-            if self
-                .write(partition, checkpoint, seen.etag.as_deref().map_or(Expect::Absent, Expect::Version))
-                .await?
-            {
-                return Ok(Advance::Written);
-            }
-        }
-        Err(contended(partition))
+        self.write_unless(partition, checkpoint, |stored| stored.is_ahead_of(checkpoint)).await
+    }
+
+    async fn create(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error> {
+        self.write_unless(partition, checkpoint, |_| true).await.map(drop)
     }
 
     async fn reset(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! What the client does when the hub says that it is busy.
+//! What the client does when the hub is busy, or refuses a request.
 #![allow(clippy::unwrap_used)]
 
 use std::sync::Arc;
@@ -44,4 +44,33 @@ async fn a_throttled_send_waits_at_least_as_long_as_asked_and_is_counted() {
         (counters.throttles.load(Ordering::Relaxed), counters.retries.load(Ordering::Relaxed)),
         (1, 2)
     );
+}
+
+fn events(keys_and_bodies: &[(&str, &str)]) -> OutgoingBatch {
+    let mut data = Vec::new();
+    let mut append = |text: &str| Span::append(&mut data, text.as_bytes());
+    let row =
+        |(key, body): &(&str, &str)| Outgoing { key: append(key), body: append(body), ..Outgoing::default() };
+    let rows = keys_and_bodies.iter().map(row).collect();
+    OutgoingBatch::new(data, rows).unwrap()
+}
+
+#[tokio::test]
+async fn a_detach_for_one_oversized_request_rejects_no_other() {
+    let emulator = Emulator::builder().hub("readings", 1).start().await.unwrap();
+    emulator.script_sends([SendFate::Detach(Refusal::new("amqp:link:message-size-exceeded", "too large"))]);
+    let producer = client_of(&emulator).producer(Patience::Limited);
+    let report = producer.submit(events(&[("a", "1"), ("b", "2"), ("c", "3")])).await;
+    assert_eq!((report.sent, report.failures), (3, Vec::new()));
+}
+
+#[tokio::test]
+async fn a_pipelines_keyless_events_keep_their_order_through_a_retry() {
+    let emulator = Emulator::builder().hub("readings", 1).start().await.unwrap();
+    emulator.script_sends([SendFate::Release]);
+    let producer = client_of(&emulator).producer(Patience::Endless(Arc::new(|_| {})));
+    let bodies = ["1", "2", "3"].map(|digit| digit.repeat(600_000));
+    producer.submit(events(&bodies.each_ref().map(|body| ("", body.as_str())))).await;
+    let stored = emulator.all_events("readings").unwrap();
+    assert_eq!(stored.iter().filter_map(|event| event.body.first().copied()).collect::<Vec<_>>(), b"123");
 }
