@@ -27,6 +27,7 @@ FURTHER: list[Case] = [
     throughput.shapes,
     throughput.keys,
     throughput.tls,
+    throughput.native,
     pipelines.file,
     pipelines.http,
     pipelines.splunk_hec,
@@ -37,6 +38,7 @@ FURTHER: list[Case] = [
 ]
 CASES = {case.__name__.replace("_", "-"): case for case in DEFAULT + FURTHER}
 COLUMNS: dict[Case, list[str]] = {
+    throughput.native: ["Work", "Bytes", "ns/event"],
     latency.first_event: ["Client", "First event ms"],
     latency.trickle: ["Client", "Median delay ms", "99th percentile ms", "CPU µs/event", "Peak MB"],
 }

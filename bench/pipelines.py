@@ -2,15 +2,17 @@
 
 import gzip
 import json
+import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
 from . import checks, report
 from .data import Dataset
-from .rig import HUBCAP, Hub, Rig, Usage
+from .rig import API_TOKEN, HUBCAP, Hub, Rig, Usage
 from .throughput import dataset
 
 TO_FILE = 'type = "file"\npath = "out/events.jsonl"\n'
@@ -18,6 +20,9 @@ EXPRESSIONS = """
 filter = "temperature > 20"
 fields = { fahrenheit = "temperature * 1.8 + 32", origin = "`plant/${__partitionId}`" }
 """
+
+# Five times as often as the console asks.
+POLL_SECS = 0.2
 
 Work = Callable[[Rig, Hub, Dataset], Usage]
 
@@ -90,7 +95,25 @@ def _file(rig: Rig, hub: Hub, data: Dataset, flags: tuple[str, ...] = ()) -> Usa
 
 
 def _listening(rig: Rig, hub: Hub, data: Dataset) -> Usage:
-    return _file(rig, hub, data, ("--listen", "127.0.0.1:0"))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    done = Event()
+    answered: list[str] = []
+
+    def watch() -> None:
+        while not done.wait(POLL_SECS):
+            for path in ("/metrics", "/api/status", "/api/history", "/api/logs"):
+                with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port)) as server:
+                    server.request("GET", path, headers={"Authorization": f"Bearer {API_TOKEN}"})
+                    answered.extend([path] if server.getresponse().status == 200 else [])
+
+    Thread(target=watch).start()
+    try:
+        usage = _file(rig, hub, data, ("--listen", f"127.0.0.1:{port}"))
+    finally:
+        done.set()
+    checks.require(len(set(answered)) == 4, "the run ended before the metrics and the console were read")
+    return usage
 
 
 def _http(rig: Rig, hub: Hub, data: Dataset) -> Usage:
@@ -180,5 +203,5 @@ def expressions(rig: Rig) -> None:
 
 
 def listen(rig: Rig) -> None:
-    """Run a pipeline with and without `--listen`"""
-    _compare(rig, dataset(rig, 200), {"not listening": _file, "listening": _listening})
+    """Run a pipeline with and without the metrics and the console being read"""
+    _compare(rig, dataset(rig, 200, share=4), {"not listening": _file, "listening": _listening})

@@ -18,6 +18,7 @@ from .data import PROPERTIES, TEMPLATE, Dataset, compact
 
 ROOT = Path(__file__).resolve().parent.parent
 HUBCAP, RUST, NODE, PYTHON = "Hubcap", "Rust SDK", "Node SDK", "Python SDK"
+API_TOKEN = "bench"
 RUN_LIMIT_SECS = 1800
 
 Command = Sequence[str | Path]
@@ -137,6 +138,7 @@ class Rig:
     def environment(self, hub: Hub) -> dict[str, str]:
         return {
             "PATH": os.environ["PATH"],
+            "HUBCAP_API_TOKEN": API_TOKEN,
             "XDG_CACHE_HOME": str(ROOT / "target/bench-cache"),
             "EVENTHUB_CONNECTION_STRING": hub.connection_string,
         } | ({"SSL_CERT_FILE": str(hub.ca_file)} if hub.ca_file else {})

@@ -1,5 +1,7 @@
 """Cases that move a fixed number of events as fast as each client can."""
 
+import subprocess
+
 from . import checks, report
 from .data import Dataset, Shape
 from .rig import HUBCAP, NODE, PYTHON, RUST, Hub, Rig, Usage
@@ -123,3 +125,10 @@ def tls(rig: Rig) -> None:
     for size in HEADLINE_SIZES:
         receiving(rig, "consume", dataset(rig, size), tls=True)
         sending(rig, dataset(rig, size), tls=True)
+
+
+def native(rig: Rig) -> None:
+    """Run the guest's core natively, with no sandbox, network or copies"""
+    timed = subprocess.run([rig.binaries / "examples/native"], capture_output=True, text=True, check=True)
+    for line in timed.stdout.splitlines()[1:]:
+        report.row(*line.split("\t"))

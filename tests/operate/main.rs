@@ -4,5 +4,6 @@
 mod azure_check;
 mod console;
 mod endpoints;
+mod manual;
 mod support;
 mod telemetry;

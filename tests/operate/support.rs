@@ -17,6 +17,12 @@ pub struct Site {
 impl Site {
     /// `connection` goes into the connection's table, and `destination` is the whole of the pipeline's.
     pub fn new(connection: &str, destination: &str) -> Self {
+        // A copy to another hub cannot be reshaped.
+        let fields = if destination.contains("event_hub") {
+            ""
+        } else {
+            "fields.fahrenheit = 'temperature * 1.8 + 32'"
+        };
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let hub = runtime.block_on(Emulator::builder().hub(HUB, 3).start()).unwrap();
         let project = Project::new(env!("CARGO_BIN_EXE_hubcap"))
@@ -38,7 +44,7 @@ impl Site {
                 type = "consume"
                 connection = "plant"
                 filter = "temperature > 20"
-                fields = {{ fahrenheit = "temperature * 1.8 + 32" }}
+                {fields}
 
                 [pipelines.readings]
                 source = "readings"

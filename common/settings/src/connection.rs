@@ -184,7 +184,7 @@ pub enum StoreKind {
     Memory,
 }
 
-/// `stop` pauses the partition until its checkpoint is reset; `earliest` reads from the oldest event kept.
+/// `stop` ends the pipeline until the checkpoint is reset; `earliest` reads from the oldest event kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
@@ -254,7 +254,12 @@ pub struct Reconnect {
 
 impl Default for Reconnect {
     fn default() -> Self {
-        Self { initial_interval_ms: 1000, backoff_limit_ms: 64_000, timeout_ms: 10_000, idle_timeout_ms: 60_000 }
+        Self {
+            initial_interval_ms: 1000,
+            backoff_limit_ms: 64_000,
+            timeout_ms: 10_000,
+            idle_timeout_ms: 60_000,
+        }
     }
 }
 
@@ -281,7 +286,13 @@ pub struct Receive {
 
 impl Default for Receive {
     fn default() -> Self {
-        Self { max_batch_size: 2000, max_wait_secs: 0.0, prefetch: 2000, owner_level: None, watchdog_secs: 5.0 }
+        Self {
+            max_batch_size: 2000,
+            max_wait_secs: 0.0,
+            prefetch: 2000,
+            owner_level: None,
+            watchdog_secs: 5.0,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use hubcap_host::bindings::Connector;
 use hubcap_host::bindings::functions::{CallForm, Calls};
 use hubcap_host::{Config, Host, Hubcap, HubcapCtx, Policy};
 use wasmtime::component::{Component, Linker, ResourceTable};
-use wasmtime::{Cache, CacheConfig, Engine, Store, StoreLimits, StoreLimitsBuilder, ensure, format_err};
+use wasmtime::{Engine, Store, StoreLimits, StoreLimitsBuilder, ensure, format_err};
 
 struct State {
     hubcap: HubcapCtx,
@@ -16,7 +16,7 @@ struct State {
 
 #[tokio::main]
 async fn main() -> wasmtime::Result<()> {
-    let engine = Engine::new(wasmtime::Config::new().cache(Some(Cache::new(CacheConfig::new())?)))?;
+    let engine = Engine::default();
     let mut linker = Linker::new(&engine);
     hubcap_host::add_to_linker(&mut linker, |state: &mut State| {
         Hubcap::new(&mut state.hubcap, &mut state.table)

@@ -188,11 +188,6 @@ impl Entra {
         })
     }
 
-    /// Replaces the application's secret.
-    pub fn set_secret(&self, secret: &str) {
-        self.application.lock().secret = secret.into();
-    }
-
     /// Accepts assertions signed with the key of `certificate`.
     pub fn register(&self, certificate: &ClientCertificate) {
         let thumbprint = digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, certificate.certificate.der());

@@ -56,11 +56,6 @@ impl Relay {
         self.state.lock().flow = flow;
     }
 
-    /// Sends new connections to another port, as when a server is replaced.
-    pub fn set_target(&self, target: u16) {
-        self.state.lock().target = target;
-    }
-
     /// Closes every open connection. New ones are still accepted.
     pub fn cut(&self) {
         self.listener.cut();

@@ -24,7 +24,9 @@ type Metric<T, V> = (&'static str, &'static str, fn(&T) -> V);
 const PER_PIPELINE: [Metric<Totals, u64>; 12] = [
     ("events_in", "Events read from the hub", |totals| totals.events_in),
     ("bytes_in", "Encoded size of the events read", |totals| totals.bytes_in),
-    ("events_out", "Events whose records every destination has confirmed", |totals| totals.events_done),
+    ("events_out", "Events that were delivered, dropped or stored as dead letters", |totals| {
+        totals.events_done
+    }),
     ("records_out", "Records confirmed, once for each destination", |totals| totals.records_out),
     ("bytes_out", "Size of the records confirmed", |totals| totals.bytes_out),
     ("dropped", "Events that a filter dropped", |totals| totals.dropped),
