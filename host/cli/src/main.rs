@@ -1,5 +1,6 @@
 //! The `hubcap` command.
 
+mod allocator;
 mod args;
 mod commands;
 mod control;
@@ -18,9 +19,6 @@ use clap::Parser;
 
 use crate::args::{Cli, Command};
 use crate::failure::Failure;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
     let cli = Cli::parse();

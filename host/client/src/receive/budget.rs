@@ -91,6 +91,12 @@ impl Lease {
         }
     }
 
+    /// Whether there are so many leases that an even share is far below `useful` bytes, and a loan is not.
+    pub fn is_crowded(&self, useful: usize) -> bool {
+        let ledger = self.budget.0.lock();
+        ledger.half / ledger.leases.max(1) < useful && ledger.half >= 16 * useful
+    }
+
     pub fn is_borrowing(&self) -> bool {
         self.borrowed > 0
     }

@@ -19,6 +19,7 @@ const READ_AHEAD_BYTES: usize = 768 << 10;
 const SHORTEST_WINDOW: usize = 160;
 /// An event past the limit is kept whole up to here, for its dead letter.
 const KEPT_BYTES: usize = 2 * MAX_EVENT_BYTES;
+const USEFUL_WINDOW: u32 = 48;
 const FRAMES_TO_FINISH: u32 = 64;
 const FIRST_GUESS_BYTES: usize = 64 << 10;
 
@@ -245,6 +246,12 @@ impl Link {
         } else if self.given_out + waiting == 0 && window < FRAMES_TO_FINISH && self.lease.may_finish_event()
         {
             window = FRAMES_TO_FINISH;
+        }
+        // On a wide hub, a backlog read a few events at a time costs twice as much. So it waits for a
+        // loan, and takes its own share only when the receiver finds it starved.
+        let is_meagre = matches!(loan, Loan::All) && window < USEFUL_WINDOW && self.begun.is_none();
+        if is_meagre && self.lease.is_crowded(USEFUL_WINDOW as usize * FRAME_BYTES) {
+            window = 0;
         }
         let credit = credit as u32;
         let worth_a_frame = |now: u32, then: u32| then > now && now <= then / 2;

@@ -4,6 +4,7 @@
 //! reader feeds the guest and the sink while confirmations move the position in read order.
 
 mod batches;
+mod handoff;
 mod lease;
 mod monitor;
 mod partition;

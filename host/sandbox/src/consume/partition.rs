@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hubcap_store::Checkpoint;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
+use super::handoff::Handoff;
 use super::progress::Progress;
 use super::reader::{READING, Reader, after};
 use super::{Abandoned, Confirmation, Delivery, Health, PartitionSink, Place, Refusal, Shared};
@@ -224,15 +225,15 @@ impl Task {
             is_replay: false,
         };
         let mut sink = sink.open(place.clone(), self.health().clone());
-        let (queue, in_flight) = mpsc::unbounded_channel();
-        let mut confirming = std::pin::pin!(self.confirm(&place, &base, in_flight));
+        let queue = Handoff::new();
+        let mut confirming = std::pin::pin!(self.confirm(&place, &base, &queue));
         let fed = tokio::select! {
             biased;
-            _ = &mut confirming => None,
             () = stop.cancelled() => Some(End::Stopped),
             Err(end) = self.feed(&mut reader, &mut *sink, &queue) => Some(end),
+            _ = &mut confirming => None,
         };
-        drop(queue);
+        queue.end();
         let end = match fed {
             None => End::Again,
             Some(end @ (End::Stolen(_) | End::Lost)) => return end,
@@ -262,7 +263,7 @@ impl Task {
         &self,
         reader: &mut Reader<'_>,
         sink: &mut dyn PartitionSink,
-        queue: &mpsc::UnboundedSender<InFlight>,
+        queue: &Handoff<InFlight>,
     ) -> Result<std::convert::Infallible, End> {
         let Shared { connector, source, output_room, output_limit, shaping_turns, .. } = &*self.shared;
         let window_limit = kib(self.shared.sink.window_bytes(), u32::MAX >> 3);
@@ -297,7 +298,7 @@ impl Task {
                 };
                 let summary = Summary::of(&shaped);
                 let confirmation = sink.deliver(Delivery { events: events.clone(), shaped });
-                let _ = queue.send(InFlight {
+                queue.give(InFlight {
                     events: events.clone(),
                     summary,
                     confirmation,
@@ -336,9 +337,9 @@ impl Task {
         &self,
         place: &Place,
         base: &Checkpoint,
-        mut in_flight: mpsc::UnboundedReceiver<InFlight>,
+        in_flight: &Handoff<InFlight>,
     ) -> Result<(), Abandoned> {
-        while let Some(InFlight { events, mut summary, confirmation, _room }) = in_flight.recv().await {
+        while let Some(InFlight { events, mut summary, confirmation, _room }) = in_flight.take().await {
             let first = events.get(summary.range.start).map(|event| event.enqueued_time());
             self.health().live().awaited = first.map(|enqueued| (enqueued, std::time::Instant::now()));
             summary.rejected.extend(confirmation.await?);
