@@ -387,6 +387,6 @@ impl Link {
     }
 
     pub fn is_held_back(&self) -> bool {
-        self.window == 0 && self.is_attached && !self.is_closing
+        (self.window == 0 || self.credit == 0) && self.is_attached && !self.is_closing
     }
 }

@@ -327,3 +327,27 @@ fn only_one_link_at_a_time_goes_beyond_the_budget() {
     );
     assert!(most_held < 2 * BUDGET + FRAMES_PER_EVENT * 8000, "{most_held}");
 }
+
+#[test]
+fn a_link_on_a_wide_hub_that_waits_for_a_loan_says_so_and_then_gets_its_share() {
+    let budget = Budget::new(48 << 20);
+    let mut peer = Peer::attached(&budget, 0);
+    let mut others: Vec<_> = (0..255).map(|_| budget.lease()).collect();
+    others[0].resize(0, usize::MAX, super::budget::Loan::All);
+    others[1].resize(0, usize::MAX, super::budget::Loan::All);
+    let mut waits = 0;
+    for _round in 0..100 {
+        let mut heard = peer.heard();
+        if heard.is_empty() {
+            assert!(peer.link.is_held_back(), "it asks for nothing, and nobody would ever ask again");
+            peer.link.give_back(&mut peer.out);
+            (heard, waits) = (peer.heard(), waits + 1);
+        }
+        let Some(Performative::Flow(flow)) = heard.last() else { panic!("no flow") };
+        for id in 0..flow.incoming_window.min(flow.link_credit.unwrap()) {
+            peer.sends(&transfer(Some(id), true, false, false, &[0, 0x53, 0x75, 0xa0, 0])).unwrap();
+        }
+        assert!(!peer.drain().is_empty());
+    }
+    assert!(waits > 0);
+}
