@@ -2,7 +2,7 @@
 
 #[allow(unsafe_code, missing_docs, clippy::all, clippy::restriction, reason = "generated")]
 pub(crate) mod bindings {
-    wit_bindgen::generate!({ path: "../wit", world: "connector", pub_export_macro: true });
+    wit_bindgen::generate!({ path: "wit", world: "connector", pub_export_macro: true });
 }
 
 pub use bindings::exports::hubcap::connector::functions::{
