@@ -1,15 +1,26 @@
 //! Descriptor codes of the AMQP types that Hubcap reads or writes by hand.
 
+use crate::Value;
+
 macro_rules! descriptors {
     ($($name:ident = $code:literal, $symbol:literal;)*) => {
         $(#[doc = concat!("`", $symbol, "`")] pub const $name: u64 = $code;)*
 
         /// The code for a descriptor that a peer spelled as a symbol.
-        pub(crate) fn of_symbol(symbol: &[u8]) -> u64 {
+        fn of_symbol(symbol: &[u8]) -> u64 {
             $(if symbol == $symbol.as_bytes() { return $name; })*
             UNKNOWN
         }
     };
+}
+
+/// The code for a descriptor, however it is spelled.
+pub fn of(descriptor: Value<'_>) -> u64 {
+    match descriptor {
+        Value::Unsigned(number) => number,
+        Value::Symbol(symbol) => of_symbol(symbol),
+        _ => UNKNOWN,
+    }
 }
 
 /// Stands for any descriptor that has no code here.
@@ -31,6 +42,8 @@ descriptors! {
     ERROR = 0x1d, "amqp:error:list";
     ACCEPTED = 0x24, "amqp:accepted:list";
     REJECTED = 0x25, "amqp:rejected:list";
+    RELEASED = 0x26, "amqp:released:list";
+    MODIFIED = 0x27, "amqp:modified:list";
     SOURCE = 0x28, "amqp:source:list";
     TARGET = 0x29, "amqp:target:list";
     HEADER = 0x70, "amqp:header:list";

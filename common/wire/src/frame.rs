@@ -51,16 +51,21 @@ pub fn split(bytes: &[u8], max_frame_size: usize) -> Result<Option<(Unit<'_>, us
     Ok(bytes.get(body_start..size).map(|body| (Unit::Frame(Frame { kind, channel, body }), size)))
 }
 
+/// The header of a frame whose body is `body_bytes` long.
+#[inline]
+pub fn header(kind: u8, channel: u16, body_bytes: usize) -> [u8; 8] {
+    let ([s0, s1, s2, s3], [c0, c1]) = ((body_bytes as u32 + 8).to_be_bytes(), channel.to_be_bytes());
+    [s0, s1, s2, s3, 2, kind, c0, c1]
+}
+
 /// Appends a frame whose body `fill` appends.
 #[inline]
 pub fn write(out: &mut Vec<u8>, kind: u8, channel: u16, fill: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
-    let [c0, c1] = channel.to_be_bytes();
-    out.extend_from_slice(&[0, 0, 0, 0, 2, kind, c0, c1]);
+    out.extend_from_slice(&[0; 8]);
     fill(out);
-    let size = (out.len() - start) as u32;
-    if let Some(slot) = out.get_mut(start..).and_then(|frame| frame.first_chunk_mut()) {
-        *slot = size.to_be_bytes();
+    if let Some((slot, body)) = out.get_mut(start..).and_then(|frame| frame.split_first_chunk_mut()) {
+        *slot = header(kind, channel, body.len());
     }
 }
 

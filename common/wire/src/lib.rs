@@ -1,6 +1,6 @@
 //! AMQP 1.0 read in place, and the tables that carry a batch across the sandbox.
 //!
-//! The client's receive path, the local hub and the guest all read AMQP through this crate.
+//! The client's event links, the local hub and the guest all read AMQP through this crate.
 //! Reading never allocates, recurses or panics, whatever the bytes hold.
 
 pub mod code;

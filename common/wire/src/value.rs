@@ -139,11 +139,7 @@ impl<'a> Reader<'a> {
         if *self.array()? != [DESCRIBED] {
             return Err(Malformed("expected a described value"));
         }
-        Ok(match self.read()? {
-            Value::Unsigned(number) => number,
-            Value::Symbol(symbol) => code::of_symbol(symbol),
-            _ => code::UNKNOWN,
-        })
+        self.read().map(code::of)
     }
 
     /// Reads a list.

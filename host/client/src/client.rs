@@ -185,7 +185,8 @@ impl Client {
         if line.not_before > asked_at {
             tokio::time::sleep_until(line.not_before).await;
         }
-        match Connection::open(self.options()).await {
+        // Boxed, since every request would otherwise carry the room for it.
+        match Box::pin(Connection::open(self.options())).await {
             Ok(connection) => {
                 self.counters().connections.fetch_add(1, Ordering::Relaxed);
                 line.backoff.reset();

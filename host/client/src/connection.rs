@@ -10,9 +10,9 @@ use fe2o3_amqp_types::definitions::Fields;
 use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use crate::pump::{self, Lifeline};
-use crate::receive::Sessions;
 use crate::request::RequestLink;
 use crate::send::SenderLinks;
+use crate::sessions::Sessions;
 use crate::tokens::Tokens;
 use crate::{ClientOptions, Error, ErrorKind, FRAME_BYTES, socket};
 
@@ -20,7 +20,7 @@ const GOODBYE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Connection {
     pub tokens: Arc<Tokens>,
-    pub receivers: Arc<Sessions>,
+    pub sessions: Arc<Sessions>,
     pub senders: Mutex<SenderLinks>,
     /// Held for writing by a request that must be the only one in flight.
     pub sending: RwLock<()>,
@@ -54,7 +54,7 @@ impl Connection {
         let cut_on_drop = CutOnDrop(lifeline.clone());
         let idle = options.reconnect.idle_timeout_ms;
         let socket = socket::open(options).await?;
-        let (stream, receivers) = pump::start(socket, Duration::from_millis(idle), lifeline.clone());
+        let (stream, sessions) = pump::start(socket, Duration::from_millis(idle), lifeline.clone());
         let handshake = async {
             let about = [("product", "hubcap"), ("version", env!("CARGO_PKG_VERSION"))];
             let mut handle = fe2o3_amqp::Connection::builder()
@@ -90,7 +90,7 @@ impl Connection {
         });
         Ok(Self {
             tokens,
-            receivers,
+            sessions,
             senders: Mutex::default(),
             sending: RwLock::default(),
             lifeline,
@@ -129,10 +129,6 @@ impl Connection {
         if error.kind == ErrorKind::Unauthorized {
             self.tokens.forget(audience);
         }
-    }
-
-    pub async fn begin_session(&self) -> Result<SessionHandle<()>, Error> {
-        Session::begin(&mut *self.handle.lock().await).await.map_err(Error::interrupted)
     }
 
     pub async fn management(self: &Arc<Self>) -> Result<&RequestLink, Error> {

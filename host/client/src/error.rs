@@ -3,7 +3,9 @@
 use fe2o3_amqp::connection::ConnectionStopReason;
 use fe2o3_amqp::link::{DetachError, LinkStateError, SendError, SenderAttachError, SessionStopReason};
 use fe2o3_amqp_types::definitions;
-use hubcap_wire::{Malformed, Reader, Value};
+use hubcap_wire::{Malformed, Reader, Value, code};
+
+use crate::performative::field_after;
 
 /// A failed operation. The message names the cause and never a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -95,7 +97,16 @@ impl Error {
         Self::new(kind, format!("{} (status {status})", without_signatures(description)))
     }
 
-    /// Reads the `error` field of a `detach`, `end` or `close`.
+    /// Why the hub sent this `detach` or `end`.
+    pub(crate) fn of_goodbye(performative: u64, mut body: Reader<'_>) -> Result<Self, Malformed> {
+        let mut fields = body.list()?;
+        match performative {
+            code::DETACH => Self::read(field_after(&mut fields, 2)?, "the hub detached the link"),
+            _ => Self::read(fields.field()?, "the hub ended the session"),
+        }
+    }
+
+    /// Reads an `error` field.
     pub(crate) fn read(field: Value<'_>, otherwise: &str) -> Result<Self, Malformed> {
         let Value::Described(mut described) = field else { return Ok(Self::interrupted(otherwise)) };
         described.skip()?;

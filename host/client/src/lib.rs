@@ -1,18 +1,21 @@
 //! A native Azure Event Hubs client. It knows nothing of WebAssembly.
 //!
-//! fe2o3-amqp runs SASL, the connection, `$cbs`, `$management` and sending. Receiver sessions
-//! never reach it: the pump beneath it hands their frames to a layer that indexes events in place.
+//! fe2o3-amqp runs SASL, the connection, `$cbs` and `$management`. The sessions that carry events
+//! never reach it: the pump beneath it hands their frames to links that work on encoded bytes.
 
 mod client;
 mod connection;
 mod connection_string;
 mod error;
 mod management;
+mod outbox;
+mod performative;
 mod pump;
 mod receive;
 mod request;
 mod screen;
 mod send;
+mod sessions;
 mod socket;
 mod token;
 mod tokens;

@@ -88,7 +88,8 @@ impl Client {
                 properties.extend(partition.map(|id| ("partition", id.into())));
                 connection.management().await?.call(properties, Value::Null).await
             };
-            connection.authorized(&audience, exchange).await
+            // Boxed, so that the many who wait their turn on a wide hub stay small.
+            Box::pin(connection.authorized(&audience, exchange)).await
         };
         let reply = match self.retrying(attempt).await {
             // The token that was in force may have been signed with a key that has since been rotated.

@@ -1,26 +1,22 @@
-//! Moves bytes between the socket, fe2o3-amqp and the receive layer.
+//! Moves bytes between the socket, fe2o3-amqp and our own sessions.
 //!
 //! It always reads the socket, whoever is slow. Since only it sees all traffic, it also keeps
 //! both sides' idle timers.
 
 use std::io;
-use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hubcap_wire::frame::{self, Frame, Unit};
 use hubcap_wire::{Reader, code};
-use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, Join};
-use tokio::sync::Notify;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream, Join};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
-use crate::receive::{Router, Sessions};
+use crate::outbox::{LibraryWriter, Outbox};
 use crate::screen::Screen;
+use crate::sessions::{Router, Sessions};
 use crate::socket::Stream;
 
 const READ_BYTES: usize = 256 << 10;
@@ -53,62 +49,7 @@ impl Lifeline {
     }
 }
 
-/// Whole frames that wait for the socket. All that gather during one write go out in the next.
-#[derive(Debug, Default)]
-pub(crate) struct Outbox {
-    bytes: Mutex<Vec<u8>>,
-    filled: Notify,
-    opened: AtomicBool,
-}
-
-impl Outbox {
-    pub fn push(&self, frames: &[u8]) {
-        if !frames.is_empty() {
-            self.bytes.lock().extend_from_slice(frames);
-            self.filled.notify_one();
-        }
-    }
-}
-
-/// The library's way into the outbox. It holds back a part of a frame, so that ours never split one.
-#[derive(Debug)]
-pub(crate) struct LibraryWriter {
-    outbox: Arc<Outbox>,
-    partial: Vec<u8>,
-}
-
-impl AsyncWrite for LibraryWriter {
-    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let this = self.get_mut();
-        if this.partial.is_empty() && whole_frames(bytes).len() == bytes.len() {
-            this.outbox.push(bytes);
-        } else {
-            this.partial.extend_from_slice(bytes);
-            let whole = whole_frames(&this.partial);
-            this.outbox.push(whole);
-            this.partial.drain(..whole.len());
-        }
-        Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
-
-fn whole_frames(bytes: &[u8]) -> &[u8] {
-    let mut rest = bytes;
-    while let Ok(Some((_, length))) = frame::split(rest, usize::MAX) {
-        rest = rest.get(length..).unwrap_or_default();
-    }
-    bytes.get(..bytes.len() - rest.len()).unwrap_or_default()
-}
-
-/// Starts pumping until `lifeline` is cut. Returns the library's stream and the receive layer.
+/// Starts pumping until `lifeline` is cut. Returns the library's stream and our own sessions.
 pub(crate) fn start(
     socket: Box<dyn Stream>,
     idle_timeout: Duration,
@@ -117,8 +58,7 @@ pub(crate) fn start(
     let outbox = Arc::<Outbox>::default();
     let sessions = Arc::new(Sessions::new(outbox.clone()));
     let (library_reads, library) = tokio::io::duplex(READ_BYTES);
-    let stream =
-        tokio::io::join(library_reads, LibraryWriter { outbox: outbox.clone(), partial: Vec::new() });
+    let stream = tokio::io::join(library_reads, LibraryWriter::new(outbox.clone()));
     let inbound = Inbound {
         router: Router::new(sessions.clone()),
         sessions: sessions.clone(),
@@ -128,6 +68,7 @@ pub(crate) fn start(
         for_library: Vec::new(),
         idle_timeout,
         beat: idle_timeout / 4,
+        is_open: false,
         closing: None,
     };
     let pumped = sessions.clone();
@@ -135,7 +76,7 @@ pub(crate) fn start(
         let (reads, writes) = tokio::io::split(socket);
         let cause = tokio::select! {
             biased;
-            Err(error) = write_out(writes, &outbox) => lost(error),
+            Err(error) = outbox.write_to(writes) => lost(error),
             Err(error) = inbound.run(reads) => error,
             cause = lifeline.ended() => cause,
         };
@@ -148,17 +89,6 @@ fn lost(error: io::Error) -> Error {
     Error::interrupted(format!("the connection to the hub was lost: {error}"))
 }
 
-async fn write_out(mut socket: impl AsyncWrite + Unpin, outbox: &Outbox) -> io::Result<()> {
-    let mut bytes = Vec::new();
-    loop {
-        outbox.filled.notified().await;
-        std::mem::swap(&mut bytes, &mut *outbox.bytes.lock());
-        socket.write_all(&bytes).await?;
-        socket.flush().await?;
-        bytes.clear();
-    }
-}
-
 struct Inbound {
     router: Router,
     sessions: Arc<Sessions>,
@@ -168,6 +98,7 @@ struct Inbound {
     for_library: Vec<u8>,
     idle_timeout: Duration,
     beat: Duration,
+    is_open: bool,
     closing: Option<Error>,
 }
 
@@ -216,9 +147,9 @@ impl Inbound {
         }
     }
 
-    /// The library beats only as often as the hub's whole timeout, and cannot hear receiver traffic.
+    /// The library beats only as often as the hub's whole timeout, and cannot hear the traffic of events.
     fn send_heartbeats(&mut self) {
-        if self.outbox.opened.load(Ordering::Relaxed) {
+        if self.is_open {
             self.outbox.push(&HEARTBEAT);
             self.for_library.extend_from_slice(&HEARTBEAT);
         }
@@ -238,7 +169,7 @@ impl Inbound {
             }
             self.for_library.extend_from_slice(whole);
         }
-        self.router.wake_readers();
+        self.router.end_read();
         Ok(bytes.len() - rest.len())
     }
 
@@ -259,17 +190,17 @@ impl Inbound {
     }
 
     fn on_open(&mut self, mut body: Reader<'_>) -> Result<(), Error> {
-        const SMALLEST_LEGAL_FRAME: u32 = 512;
         let mut fields = body.list()?;
         let (_container, _hostname) = (fields.field()?, fields.field()?);
-        if fields.uint_field()?.is_some_and(|size| size < SMALLEST_LEGAL_FRAME) {
+        let frame_bytes = fields.uint_field()?.unwrap_or(u32::MAX);
+        if frame_bytes < Sessions::SMALLEST_FRAME_BYTES {
             return Err(Error::interrupted("the hub asks for frames smaller than AMQP allows"));
         }
-        self.sessions.limit_channels(fields.uint_field()?.unwrap_or(u32::MAX));
+        self.sessions.limit(frame_bytes, fields.uint_field()?.unwrap_or(u32::MAX));
         if let Some(millis) = fields.uint_field()?.filter(|millis| *millis > 0) {
             self.beat = self.beat.min(Duration::from_millis(u64::from(millis) / 2 + 1));
         }
-        self.outbox.opened.store(true, Ordering::Relaxed);
+        self.is_open = true;
         Ok(())
     }
 }

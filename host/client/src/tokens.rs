@@ -40,7 +40,7 @@ impl Tokens {
         let held = self.held.lock().get(audience).map(|held| held.token.clone());
         match held.filter(|token| !remaining(token).is_zero()) {
             Some(token) => Ok(token),
-            None => self.put(audience).await,
+            None => Box::pin(self.put(audience)).await,
         }
     }
 

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use hubcap_wire::table::Received;
 
 use super::chunk::Chunk;
-use super::sessions::Session;
+use super::link::Link;
+use crate::sessions::Session;
 
 /// Consecutive events of one partition. Until it is dropped, it counts against the memory budget.
 #[derive(Default)]
 pub struct EventBatch {
     chunk: Chunk,
-    charged: Option<(Arc<Session>, usize)>,
+    charged: Option<(Arc<Session<Link>>, usize)>,
 }
 
 impl EventBatch {
-    pub(super) fn charged_to(chunk: Chunk, session: Arc<Session>) -> Self {
+    pub(super) fn charged_to(chunk: Chunk, session: Arc<Session<Link>>) -> Self {
         Self { charged: Some((session, chunk.weight())), chunk }
     }
 
@@ -80,7 +81,7 @@ impl EventBatch {
 impl Drop for EventBatch {
     fn drop(&mut self) {
         if let Some((session, weight)) = &self.charged {
-            session.with(|link, out| link.release(*weight, out));
+            session.with(|link, out| link.release(*weight, &mut out.bytes));
         }
     }
 }

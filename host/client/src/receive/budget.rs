@@ -1,20 +1,32 @@
 //! One limit in bytes for all receivers.
 //!
 //! Half is split evenly, so that no partition starves. The other half is lent to those with a
-//! backlog, so that a wide hub still reads in large batches.
+//! backlog. On a wide hub they borrow in turns, so that each still reads in large batches.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::FRAME_BYTES;
+
+/// A turn borrows this part of what is lent.
+const TURN_SHARES: usize = 8;
+/// The other shares are for the batches that earlier turns brought.
+const TURNS_AT_ONCE: usize = 6;
+/// About how long a turn takes when the hub is not what holds reading back.
+const TIME_PER_TURN: Duration = Duration::from_micros(500);
 
 /// Memory for events that have been asked for, or have arrived and are not yet dropped.
 ///
 /// One receiver at a time may go beyond it, to finish an event that is larger than what is left.
 #[derive(Clone, Debug)]
-pub struct Budget(Arc<Mutex<Ledger>>);
+pub struct Budget {
+    ledger: Arc<Mutex<Ledger>>,
+    turns: Arc<Semaphore>,
+}
 
 #[derive(Debug, Default)]
 struct Ledger {
@@ -29,11 +41,19 @@ struct Ledger {
 impl Budget {
     /// A budget of `bytes`. Clones share it.
     pub fn new(bytes: usize) -> Self {
-        Self(Arc::new(Mutex::new(Ledger { half: bytes / 2, ..Ledger::default() })))
+        let ledger = Ledger { half: bytes / 2, ..Ledger::default() };
+        Self { ledger: Arc::new(ledger.into()), turns: Arc::new(Semaphore::new(TURNS_AT_ONCE)) }
+    }
+
+    /// Waits in line for the right to a [`Loan::Turn`]. It gives up when a round is overdue, so that
+    /// neither a distant hub nor quiet partitions hold a reader below its even share.
+    pub(super) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        let round = TIME_PER_TURN * self.ledger.lock().leases as u32;
+        tokio::time::timeout(round, self.turns.acquire()).await.ok()?.ok()
     }
 
     pub(super) fn lease(&self) -> Lease {
-        let mut ledger = self.0.lock();
+        let mut ledger = self.ledger.lock();
         ledger.leases += 1;
         ledger.issued += 1;
         Lease { budget: self.clone(), id: ledger.issued, borrowed: 0, is_finishing: false }
@@ -48,6 +68,8 @@ pub(super) enum Loan {
     Third,
     /// Each small event takes a whole frame of the window, so most of what is lent stays unused.
     All,
+    /// Enough for one batch of small events.
+    Turn,
 }
 
 #[derive(Debug)]
@@ -61,13 +83,14 @@ pub(super) struct Lease {
 impl Lease {
     /// Keeps the `committed` bytes, and returns how much of `wanted` may be used in all.
     pub fn resize(&mut self, committed: usize, wanted: usize, loan: Loan) -> usize {
-        let mut ledger = self.budget.0.lock();
+        let mut ledger = self.budget.ledger.lock();
         let share = (ledger.half / ledger.leases.max(1)).max(2 * FRAME_BYTES);
         ledger.lent -= self.borrowed;
         let lendable = match loan {
             Loan::None => 0,
             Loan::Third => ledger.half / 3,
             Loan::All => ledger.half,
+            Loan::Turn => ledger.half.min(ledger.lent + ledger.half / TURN_SHARES),
         };
         let spare = lendable.saturating_sub(ledger.lent);
         let allowed = wanted.min(share + spare).max(committed);
@@ -78,7 +101,7 @@ impl Lease {
 
     /// Whether there is room to lend, or else whether it is this lease's turn to overdraw.
     pub fn may_finish_event(&mut self) -> bool {
-        let mut ledger = self.budget.0.lock();
+        let mut ledger = self.budget.ledger.lock();
         if ledger.lent >= ledger.half && !std::mem::replace(&mut self.is_finishing, true) {
             ledger.finishing.push_back(self.id);
         }
@@ -87,14 +110,13 @@ impl Lease {
 
     pub fn end_turn(&mut self) {
         if std::mem::take(&mut self.is_finishing) {
-            self.budget.0.lock().finishing.retain(|id| *id != self.id);
+            self.budget.ledger.lock().finishing.retain(|id| *id != self.id);
         }
     }
 
-    /// Whether there are so many leases that an even share is far below `useful` bytes, and a loan is not.
-    pub fn is_crowded(&self, useful: usize) -> bool {
-        let ledger = self.budget.0.lock();
-        ledger.half / ledger.leases.max(1) < useful && ledger.half >= 16 * useful
+    /// Whether there are so many leases that an even share is far below what a turn borrows.
+    pub fn is_crowded(&self) -> bool {
+        self.budget.ledger.lock().leases > 2 * TURN_SHARES
     }
 
     pub fn is_borrowing(&self) -> bool {
@@ -105,7 +127,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.end_turn();
-        let mut ledger = self.budget.0.lock();
+        let mut ledger = self.budget.ledger.lock();
         ledger.leases -= 1;
         ledger.lent -= self.borrowed;
     }

@@ -1,15 +1,15 @@
 //! Writes the `begin` and `attach` of a receiver.
 
-use hubcap_wire::{code, frame, write};
+use hubcap_wire::{code, write};
 
 use super::{Position, ReceiveOptions};
+use crate::performative::{HANDLE, begin, nulls, performative, terminus};
 
 const SELECTOR_FILTER: &str = "apache.org:selector-filter:string";
 const SELECTOR_DESCRIPTOR: u64 = 0x0000_468c_0000_0004;
 /// Nothing can arrive before the first `flow` gives credit, and that sets the real window.
 const OPENING_WINDOW: u32 = 256;
 
-pub(super) const HANDLE: u32 = 0;
 pub(super) const OUTGOING_WINDOW: u32 = 1;
 
 pub(super) fn write(
@@ -19,13 +19,7 @@ pub(super) fn write(
     from: &Position,
     options: &ReceiveOptions,
 ) {
-    performative(out, channel, code::BEGIN, |out| {
-        write::null(out); // remote-channel
-        write::uint(out, 0); // next-outgoing-id
-        write::uint(out, OPENING_WINDOW);
-        write::uint(out, OUTGOING_WINDOW);
-        4
-    });
+    begin(out, channel, OPENING_WINDOW, OUTGOING_WINDOW);
     let name = uuid::Uuid::new_v4().to_string();
     performative(out, channel, code::ATTACH, |out| {
         write::string(out, &name);
@@ -33,28 +27,11 @@ pub(super) fn write(
         write::boolean(out, true); // role: receiver
         nulls(out, 2); // settle modes: the hub's choice
         source(out, address, from);
-        write::descriptor(out, code::TARGET);
-        write::list(out, |out| {
-            write::string(out, &name);
-            1
-        });
+        terminus(out, code::TARGET, &name);
         nulls(out, 5); // unsettled, incomplete-unsettled, initial-delivery-count, max-message-size, offered
         write::symbol_array(out, ["com.microsoft:georeplication"]);
         link_properties(out, options);
         14
-    });
-}
-
-/// Appends a frame of one performative; `fields` says how many it wrote.
-pub(super) fn performative(
-    out: &mut Vec<u8>,
-    channel: u16,
-    code: u64,
-    fields: impl FnOnce(&mut Vec<u8>) -> u32,
-) {
-    frame::write(out, frame::AMQP, channel, |out| {
-        write::descriptor(out, code);
-        write::list(out, fields);
     });
 }
 
@@ -93,8 +70,4 @@ fn selector(from: &Position) -> String {
         Position::AfterSequence(number) => ("sequence-number", number.to_string()),
     };
     format!("amqp.annotation.x-opt-{annotation} > '{after}'")
-}
-
-fn nulls(out: &mut Vec<u8>, count: usize) {
-    (0..count).for_each(|_| write::null(out));
 }

@@ -1,5 +1,4 @@
-//! The protocol of one receiver and its session. It does no I/O: frames come in as arguments and
-//! go out through a buffer.
+//! The protocol of one receiver and its session.
 
 use std::collections::VecDeque;
 
@@ -10,7 +9,10 @@ use hubcap_wire::{Malformed, Reader, Value, code, write};
 use super::ReceiveOptions;
 use super::budget::{Lease, Loan};
 use super::chunk::{BATCH_BYTES, Chunk};
-use super::handshake::{HANDLE, OUTGOING_WINDOW, performative};
+use super::handshake::OUTGOING_WINDOW;
+use crate::outbox::Frames;
+use crate::performative::{HANDLE, detach_and_end, field_after, performative};
+use crate::sessions::Protocol;
 use crate::{Error, ErrorKind, FRAME_BYTES};
 
 /// How much to have waiting or on its way. More would not make reading faster.
@@ -19,7 +21,6 @@ const READ_AHEAD_BYTES: usize = 768 << 10;
 const SHORTEST_WINDOW: usize = 160;
 /// An event past the limit is kept whole up to here, for its dead letter.
 const KEPT_BYTES: usize = 2 * MAX_EVENT_BYTES;
-const USEFUL_WINDOW: u32 = 48;
 const FRAMES_TO_FINISH: u32 = 64;
 const FIRST_GUESS_BYTES: usize = 64 << 10;
 
@@ -54,6 +55,8 @@ pub(super) struct Link {
     /// Whether the hub keeps up with all that is asked of it.
     has_backlog: bool,
     last_grant: u32,
+    /// Set while it asks for nothing, because a backlog on a wide hub is read in turns.
+    awaits_turn: bool,
 }
 
 impl Link {
@@ -82,23 +85,7 @@ impl Link {
             usual_event_bytes: FIRST_GUESS_BYTES,
             has_backlog: false,
             last_grant: 0,
-        }
-    }
-
-    #[inline]
-    pub fn on_frame(
-        &mut self,
-        performative: u64,
-        mut body: Reader<'_>,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Malformed> {
-        match performative {
-            code::TRANSFER => {
-                let transfer = Transfer::read(&mut body)?;
-                self.on_transfer(transfer, body.rest(), out);
-                Ok(())
-            }
-            _ => self.on_control(performative, body, out),
+            awaits_turn: false,
         }
     }
 
@@ -109,24 +96,19 @@ impl Link {
         mut body: Reader<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Malformed> {
-        if performative == code::FLOW {
-            self.on_flow(Flow::read(&mut body)?, out);
-            return Ok(());
-        }
-        let mut fields = body.list()?;
-        let mut nth = |skipped: usize| fields.nth(skipped).unwrap_or(Ok(Value::Null));
         let counter = |value: Value<'_>| value.integer().unwrap_or(0) as u32;
         match performative {
-            code::BEGIN => self.next_incoming_id = counter(nth(1)?),
+            code::FLOW => self.on_flow(Flow::read(&mut body)?, out),
+            code::BEGIN => self.next_incoming_id = counter(field_after(&mut body.list()?, 1)?),
             code::ATTACH => {
+                let mut fields = body.list()?;
                 // A null source is a refusal, whose reason follows in a detach.
-                self.is_attached = !matches!(nth(5)?, Value::Null);
-                self.delivery_count = counter(nth(3)?);
+                self.is_attached = !matches!(field_after(&mut fields, 5)?, Value::Null);
+                self.delivery_count = counter(field_after(&mut fields, 3)?);
             }
-            code::DETACH => self.stop(Error::read(nth(2)?, "the hub detached the link")?, out),
-            code::END => {
-                self.stop(Error::read(nth(0)?, "the hub ended the session")?, out);
-                self.has_ended = true;
+            code::DETACH | code::END => {
+                self.stop(Error::of_goodbye(performative, body)?, out);
+                self.has_ended |= performative == code::END;
             }
             _ => {}
         }
@@ -215,13 +197,26 @@ impl Link {
         });
     }
 
-    pub fn after_read(&mut self, out: &mut Vec<u8>) {
-        self.settle(out);
-        self.ask_for_more(out);
+    fn ask_for_more(&mut self, out: &mut Vec<u8>) {
+        let is_small = self.usual_event_bytes < FRAME_BYTES;
+        let takes_turns = self.has_backlog && is_small && self.lease.is_crowded();
+        self.awaits_turn = takes_turns && self.window == 0 && self.begun.is_none();
+        let loan = match (self.has_backlog && !takes_turns, is_small) {
+            (false, _) => Loan::None,
+            (true, false) => Loan::Third,
+            (true, true) => Loan::All,
+        };
+        self.top_up(loan, out);
+    }
+
+    /// Ends the wait for a turn, with one or with only its even share.
+    pub fn resume(&mut self, has_turn: bool, out: &mut Vec<u8>) {
+        self.awaits_turn = false;
+        self.top_up(if has_turn { Loan::Turn } else { Loan::None }, out);
     }
 
     /// Tops up the credit, which counts events, and the window, which counts frames and so bounds bytes.
-    fn ask_for_more(&mut self, out: &mut Vec<u8>) {
+    fn top_up(&mut self, loan: Loan, out: &mut Vec<u8>) {
         let waiting = self.full_weight + self.filling.weight();
         let held = self.given_out + waiting + self.partial.len();
         if !self.is_attached || self.is_closing {
@@ -233,11 +228,6 @@ impl Link {
         let credit = (self.prefetch as usize).saturating_sub(self.buffered()).min(by_bytes);
         let frames = credit.max(SHORTEST_WINDOW);
         let committed = held + self.window as usize * FRAME_BYTES;
-        let loan = match (self.has_backlog, self.usual_event_bytes < FRAME_BYTES) {
-            (false, _) => Loan::None,
-            (true, false) => Loan::Third,
-            (true, true) => Loan::All,
-        };
         let allowed = self.lease.resize(committed, held + frames * FRAME_BYTES, loan);
         let mut window = ((allowed - held) / FRAME_BYTES) as u32;
         if self.given_out + waiting == 0 && self.begun.is_none() {
@@ -247,10 +237,7 @@ impl Link {
         {
             window = FRAMES_TO_FINISH;
         }
-        // On a wide hub, a backlog read a few events at a time costs twice as much. So it waits for a
-        // loan, and takes its own share only when the receiver finds it starved.
-        let is_meagre = matches!(loan, Loan::All) && window < USEFUL_WINDOW && self.begun.is_none();
-        if is_meagre && self.lease.is_crowded(USEFUL_WINDOW as usize * FRAME_BYTES) {
+        if self.awaits_turn {
             window = 0;
         }
         let credit = credit as u32;
@@ -293,7 +280,7 @@ impl Link {
     fn cut_chunk(&mut self) -> Chunk {
         let (bytes, events) = (self.filling.data.len(), self.filling.rows.len());
         self.usual_event_bytes = (self.filling.weight() / events.max(1)).max(1);
-        self.has_backlog = events >= self.last_grant as usize / 4 || bytes >= BATCH_BYTES;
+        self.has_backlog = events >= self.last_grant as usize / 4 || bytes >= BATCH_BYTES || self.window == 0;
         let next = self.filling.successor();
         std::mem::replace(&mut self.filling, next)
     }
@@ -326,11 +313,6 @@ impl Link {
         self.stop(Error::interrupted("the link was closed"), out);
     }
 
-    pub fn disconnected(&mut self, cause: Error) {
-        self.stop(cause, &mut Vec::new());
-        self.has_ended = true;
-    }
-
     fn stop(&mut self, cause: Error, out: &mut Vec<u8>) {
         if self.is_closing {
             return;
@@ -341,15 +323,7 @@ impl Link {
         }
         self.settle(out);
         (self.is_closing, self.failure, self.partial) = (true, Some(cause), Vec::new());
-        performative(out, self.channel, code::DETACH, |out| {
-            write::uint(out, HANDLE);
-            write::boolean(out, true); // closed
-            2
-        });
-        performative(out, self.channel, code::END, |out| {
-            write::null(out);
-            1
-        });
+        detach_and_end(out, self.channel);
     }
 
     fn discard(&mut self) {
@@ -382,11 +356,42 @@ impl Link {
         self.has_ended
     }
 
+    pub fn awaits_turn(&self) -> bool {
+        self.awaits_turn && !self.has_news()
+    }
+
     pub fn is_borrowing(&self) -> bool {
         self.lease.is_borrowing()
     }
 
     pub fn is_held_back(&self) -> bool {
         (self.window == 0 || self.credit == 0) && self.is_attached && !self.is_closing
+    }
+}
+
+impl Protocol for Link {
+    fn on_frame(
+        &mut self,
+        performative: u64,
+        mut body: Reader<'_>,
+        out: &mut Frames,
+    ) -> Result<(), Malformed> {
+        if performative != code::TRANSFER {
+            return self.on_control(performative, body, &mut out.bytes);
+        }
+        let transfer = Transfer::read(&mut body)?;
+        self.on_transfer(transfer, body.rest(), &mut out.bytes);
+        Ok(())
+    }
+
+    fn after_read(&mut self, out: &mut Frames) {
+        self.has_backlog |= self.window == 0 && self.buffered() > 0;
+        self.settle(&mut out.bytes);
+        self.ask_for_more(&mut out.bytes);
+    }
+
+    fn disconnected(&mut self, cause: Error) {
+        self.stop(cause, &mut Vec::new());
+        self.has_ended = true;
     }
 }

@@ -1,11 +1,10 @@
-//! Reads a partition. Each receiver has a session of its own, which fe2o3-amqp never sees.
+//! Reads a partition. Each receiver has a session of its own.
 
 mod batch;
 mod budget;
 mod chunk;
 mod handshake;
 mod link;
-mod sessions;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +13,11 @@ use std::time::Duration;
 
 pub use batch::{Event, EventBatch};
 pub use budget::Budget;
-pub(crate) use sessions::{Router, Sessions};
 use tokio::time::Instant;
 
 use self::link::Link;
-use self::sessions::Session;
 use crate::connection::Connection;
+use crate::sessions::Session;
 use crate::{Client, Error, ErrorKind};
 
 /// How long a partition may be quiet before its borrowed memory goes back to the others.
@@ -62,7 +60,8 @@ pub struct ReceiveOptions {
 
 /// One open link to a partition. Dropping it detaches the link.
 pub struct Receiver {
-    session: Arc<Session>,
+    session: Arc<Session<Link>>,
+    budget: Budget,
     connection: Arc<Connection>,
     audience: String,
     max_wait: Duration,
@@ -85,13 +84,14 @@ impl Client {
         let connection = self.connection().await?;
         let attach = async {
             connection.tokens.ensure(&audience).await?;
-            let session = connection.receivers.begin(|channel, out| {
+            let session = connection.sessions.begin(|channel, out| {
                 handshake::write(out, channel, &address, from, options);
                 Link::new(channel, options, lease)
             })?;
             let (connection, audience) = (connection.clone(), audience.clone());
             let receiver = Receiver {
                 session,
+                budget: options.budget.clone(),
                 connection,
                 audience,
                 max_wait: options.max_wait,
@@ -115,6 +115,9 @@ impl Receiver {
     /// error, unless another reader took the partition. Cancelling this loses nothing.
     pub async fn next_batch(&mut self) -> Result<EventBatch, Error> {
         let session = &self.session;
+        if session.with(|link, _| link.awaits_turn()) {
+            self.read_in_turn().await;
+        }
         // Other links free memory without telling this one, so one that has none asks again by itself.
         while let Some((frames, pause)) = session.with(|link, _| {
             let pause = if link.is_held_back() { STARVED } else { QUIET };
@@ -126,7 +129,7 @@ impl Receiver {
             match pause {
                 None => moved.await,
                 Some(pause) if tokio::time::timeout(pause, moved).await.is_ok() => {}
-                Some(_) => session.with(|link, out| link.give_back(out)),
+                Some(_) => session.with(|link, out| link.give_back(&mut out.bytes)),
             }
         }
         if !self.max_wait.is_zero() {
@@ -136,9 +139,16 @@ impl Receiver {
             self.partial_deadline = None;
         }
         session.wait(|link| link.has_news().then_some(())).await;
-        let chunk = session.with(|link, out| link.take(out));
+        let chunk = session.with(|link, out| link.take(&mut out.bytes));
         let chunk = chunk.inspect_err(|error| self.connection.doubt_token(&self.audience, error))?;
         Ok(EventBatch::charged_to(chunk, session.clone()))
+    }
+
+    async fn read_in_turn(&self) {
+        let turn = self.budget.turn().await;
+        self.session.with(|link, out| link.resume(turn.is_some(), &mut out.bytes));
+        // The backlog may have ended, and others are waiting.
+        let _ = tokio::time::timeout(STARVED, self.session.wait(|link| link.has_news().then_some(()))).await;
     }
 
     /// How many events have arrived and wait to be taken.
@@ -158,7 +168,7 @@ impl Receiver {
 
     /// Detaches, and waits until the hub has let go of the reader.
     pub async fn close(self) {
-        self.session.with(|link, out| link.close(out));
+        self.session.with(|link, out| link.close(&mut out.bytes));
         let ended = async {
             self.session.wait(|link| link.has_ended().then_some(())).await;
             Ok(())
@@ -169,6 +179,6 @@ impl Receiver {
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        self.session.with(|link, out| link.close(out));
+        self.session.with(|link, out| link.close(&mut out.bytes));
     }
 }

@@ -11,6 +11,8 @@ use proptest::prelude::*;
 use super::link::Link;
 use super::*;
 use crate::FRAME_BYTES;
+use crate::outbox::Frames;
+use crate::sessions::Protocol;
 
 fn options(budget: &Budget) -> ReceiveOptions {
     ReceiveOptions {
@@ -27,12 +29,12 @@ fn options(budget: &Budget) -> ReceiveOptions {
 /// A link as the hub sees it.
 struct Peer {
     link: Link,
-    out: Vec<u8>,
+    out: Frames,
 }
 
 impl Peer {
     fn attached(budget: &Budget, first_id: u32) -> Self {
-        let mut peer = Self { link: Link::new(9, &options(budget), budget.lease()), out: Vec::new() };
+        let mut peer = Self { link: Link::new(9, &options(budget), budget.lease()), out: Frames::default() };
         peer.says(code::BEGIN, |out| {
             write::ushort(out, 9);
             write::uint(out, first_id);
@@ -61,15 +63,15 @@ impl Peer {
     }
 
     fn heard(&mut self) -> Vec<Performative> {
-        decode_frames(&std::mem::take(&mut self.out))
+        decode_frames(&std::mem::take(&mut self.out.bytes))
     }
 
     fn drain(&mut self) -> Vec<EventBatch> {
         let mut batches = Vec::new();
         while self.link.buffered() > 0 {
-            let chunk = self.link.take(&mut self.out).unwrap();
+            let chunk = self.link.take(&mut self.out.bytes).unwrap();
             batches.push(EventBatch::from_messages(chunk.rows.iter().map(|row| row.message.of(&chunk.data))));
-            self.link.release(chunk.weight(), &mut self.out);
+            self.link.release(chunk.weight(), &mut self.out.bytes);
         }
         batches
     }
@@ -329,25 +331,40 @@ fn only_one_link_at_a_time_goes_beyond_the_budget() {
 }
 
 #[test]
-fn a_link_on_a_wide_hub_that_waits_for_a_loan_says_so_and_then_gets_its_share() {
+fn a_backlog_on_a_wide_hub_is_read_in_turns_and_never_starves() {
     let budget = Budget::new(48 << 20);
+    let _others: Vec<_> = (0..255).map(|_| budget.lease()).collect();
     let mut peer = Peer::attached(&budget, 0);
-    let mut others: Vec<_> = (0..255).map(|_| budget.lease()).collect();
-    others[0].resize(0, usize::MAX, super::budget::Loan::All);
-    others[1].resize(0, usize::MAX, super::budget::Loan::All);
-    let mut waits = 0;
-    for _round in 0..100 {
-        let mut heard = peer.heard();
-        if heard.is_empty() {
-            assert!(peer.link.is_held_back(), "it asks for nothing, and nobody would ever ask again");
-            peer.link.give_back(&mut peer.out);
-            (heard, waits) = (peer.heard(), waits + 1);
-        }
-        let Some(Performative::Flow(flow)) = heard.last() else { panic!("no flow") };
-        for id in 0..flow.incoming_window.min(flow.link_credit.unwrap()) {
+    let read_a_window = |peer: &mut Peer| {
+        let Some(Performative::Flow(flow)) = peer.heard().pop() else { panic!("no flow") };
+        let events = flow.incoming_window.min(flow.link_credit.unwrap());
+        for id in 0..events {
             peer.sends(&transfer(Some(id), true, false, false, &[0, 0x53, 0x75, 0xa0, 0])).unwrap();
         }
-        assert!(!peer.drain().is_empty());
+        peer.link.after_read(&mut peer.out);
+        peer.drain();
+        events
+    };
+    // It takes two windows to learn that the events are small.
+    for _ in 0..2 {
+        read_a_window(&mut peer);
     }
-    assert!(waits > 0);
+    for (has_turn, expected) in [(true, 12 + 384), (false, 12), (true, 12 + 384)] {
+        assert!(peer.link.awaits_turn() && peer.link.is_held_back() && peer.heard().is_empty());
+        peer.link.resume(has_turn, &mut peer.out.bytes);
+        assert_eq!(read_a_window(&mut peer), expected);
+    }
+    peer.link.give_back(&mut peer.out.bytes);
+    assert_eq!(read_a_window(&mut peer), 12);
+}
+
+#[tokio::test]
+async fn the_wait_for_a_turn_ends_when_none_comes_free() {
+    let budget = Budget::new(48 << 20);
+    let mut held = Vec::new();
+    while let Some(turn) = budget.turn().await {
+        held.push(turn);
+    }
+    assert!(held.pop().is_some());
+    assert!(budget.turn().await.is_some());
 }

@@ -1,9 +1,8 @@
 //! Events that are ready to send.
 
-use hubcap_wire::message::{self, PARTITION_KEY};
 use hubcap_wire::table::{Outgoing, Span};
 use hubcap_wire::write::{self, Compound};
-use hubcap_wire::{Malformed, Reader, code};
+use hubcap_wire::{Malformed, Reader, code, message};
 
 use crate::{Error, ErrorKind, Event};
 
@@ -152,18 +151,4 @@ fn copy_without_position(message: &[u8], out: &mut Vec<u8>) -> Result<(), Malfor
         }
     }
     Ok(())
-}
-
-/// The encoded message annotations that carry `key`; no bytes for no key.
-pub(super) fn key_annotation(key: &[u8]) -> Vec<u8> {
-    let mut out = Vec::new();
-    if !key.is_empty() {
-        write::descriptor(&mut out, code::MESSAGE_ANNOTATIONS);
-        write::map(&mut out, |out| {
-            write::symbol(out, PARTITION_KEY);
-            write::string(out, key);
-            1
-        });
-    }
-    out
 }

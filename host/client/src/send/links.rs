@@ -3,33 +3,57 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use fe2o3_amqp::Sender;
-use fe2o3_amqp::session::SessionHandle;
-use fe2o3_amqp_types::definitions::SenderSettleMode;
-use futures_util::FutureExt;
-use tokio::sync::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
+use super::link::{Answer, Delivery, Link};
+use super::pack::Request;
 use crate::connection::Connection;
+use crate::sessions::Session;
 use crate::{Client, Error, ErrorKind};
 
-/// The limit of the Standard tier, for a server that names none.
-const USUAL_LIMIT: usize = 1 << 20;
-
+/// By partition id, which is empty for the hub's own link.
 #[derive(Default)]
 pub(crate) struct SenderLinks(HashMap<String, Arc<SenderLink>>);
 
+/// Dropping it detaches the link.
 pub(super) struct SenderLink {
-    pub sender: Mutex<Sender>,
     pub limit: usize,
-    address: String,
-    /// Its own, because a refused attach can leave a session of the library unusable.
-    _session: SessionHandle<()>,
+    session: Arc<Session<Link>>,
+    partition: String,
+    audience: String,
 }
 
 impl SenderLink {
-    /// The hub detaches idle links, and nobody is listening when it does.
+    /// Sends `request` once, and waits for what becomes of it.
+    pub async fn deliver(
+        &self,
+        connection: &Connection,
+        request: &Request,
+        abandoned: &CancellationToken,
+    ) -> Answer {
+        let (reply, mut answer) = oneshot::channel();
+        let (message, format, abandoned) = (request.message.clone(), request.format, abandoned.clone());
+        self.session.with(|link, out| link.send(Delivery { message, format, abandoned, reply }, out));
+        let cause = match connection.bounded(async { (&mut answer).await.map_err(Error::interrupted) }).await
+        {
+            Ok(answer) => return answer,
+            Err(cause) => cause,
+        };
+        // Only the link knows whether it had gone out.
+        self.session.with(|link, out| link.stop(cause.clone(), &mut out.bytes));
+        answer.try_recv().unwrap_or(Answer::Lost { cause, went_out: true })
+    }
+
+    /// The hub detaches idle links.
     fn is_detached(&self) -> bool {
-        self.sender.try_lock().is_ok_and(|mut sender| sender.on_detach().now_or_never().is_some())
+        self.session.with(|link, _| link.is_detached())
+    }
+}
+
+impl Drop for SenderLink {
+    fn drop(&mut self) {
+        self.session.with(|link, out| link.stop(Error::interrupted("the link was closed"), &mut out.bytes));
     }
 }
 
@@ -39,6 +63,22 @@ impl Client {
         connection: &Connection,
         partition: Option<&str>,
     ) -> Result<Arc<SenderLink>, Error> {
+        let (mut senders, id) = (connection.senders.lock().await, partition.unwrap_or_default());
+        if let Some(link) = senders.0.get(id).filter(|link| !link.is_detached()) {
+            return Ok(link.clone());
+        }
+        senders.0.remove(id);
+        // Boxed, since every request would otherwise carry the room for it.
+        let link = Arc::new(Box::pin(self.attach_sender(connection, partition)).await?);
+        senders.0.insert(id.to_owned(), link.clone());
+        Ok(link)
+    }
+
+    async fn attach_sender(
+        &self,
+        connection: &Connection,
+        partition: Option<&str>,
+    ) -> Result<SenderLink, Error> {
         let hub = &self.options().hub;
         let address = match partition {
             None => hub.clone(),
@@ -54,43 +94,28 @@ impl Client {
                 ));
             }
         };
-        let mut senders = connection.senders.lock().await;
-        if let Some(link) = senders.0.get(&address).filter(|link| !link.is_detached()) {
-            return Ok(link.clone());
-        }
-        senders.0.remove(&address);
         let audience = self.options().audience(&address);
         let attach = async {
             connection.tokens.ensure(&audience).await?;
-            let mut session = connection.begin_session().await?;
-            let builder = Sender::builder()
-                .name(uuid::Uuid::new_v4().to_string())
-                .target(address.as_str())
-                .sender_settle_mode(SenderSettleMode::Unsettled);
-            Ok((builder.attach(&mut session).await?, session))
+            let frame_bytes = connection.sessions.hub_frame_bytes();
+            let session =
+                connection.sessions.begin(|channel, out| Link::open(channel, frame_bytes, &address, out))?;
+            let partition = partition.unwrap_or_default().to_owned();
+            let mut link = SenderLink { limit: 0, session, partition, audience: audience.clone() };
+            link.limit = link.session.wait(|link| link.attached()).await?;
+            Ok(link)
         };
-        let (sender, session) = connection
-            .authorized(&audience, attach)
-            .await
-            .map_err(|error| self.name_the_entity(error, partition))?;
-        let limit =
-            sender.max_message_size().and_then(|limit| usize::try_from(limit).ok()).unwrap_or(USUAL_LIMIT);
-        let link = Arc::new(SenderLink {
-            sender: sender.into(),
-            limit,
-            address: address.clone(),
-            _session: session,
-        });
-        senders.0.insert(address, link.clone());
-        Ok(link)
+        connection.authorized(&audience, attach).await.map_err(|error| self.name_the_entity(error, partition))
     }
+}
 
+impl Connection {
     /// Makes the next send open a new link with a new token, unless another send already has.
-    pub(super) async fn retire(&self, connection: &Connection, link: &Arc<SenderLink>) {
-        let mut senders = connection.senders.lock().await;
-        if senders.0.get(&link.address).is_some_and(|current| Arc::ptr_eq(current, link)) {
-            senders.0.remove(&link.address);
-            connection.tokens.forget(&self.options().audience(&link.address));
+    pub(super) async fn retire(&self, link: &Arc<SenderLink>) {
+        let mut senders = self.senders.lock().await;
+        if senders.0.get(&link.partition).is_some_and(|current| Arc::ptr_eq(current, link)) {
+            senders.0.remove(&link.partition);
+            self.tokens.forget(&link.audience);
         }
     }
 }

@@ -1,10 +1,14 @@
 //! Sends events: grouped by key, packed to the link's limit, and in order per key and partition.
 
 mod batch;
+mod link;
 mod links;
 mod pack;
 mod producer;
 mod report;
+mod route;
+#[cfg(test)]
+mod tests;
 mod transmit;
 
 pub use batch::{OutgoingBatch, OutgoingEvent};

@@ -3,68 +3,81 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use fe2o3_amqp::Sendable;
-use fe2o3_amqp_types::messaging::message::__private::Deserializable;
-use fe2o3_amqp_types::messaging::{Batch, Body, Data, Message, MessageAnnotations};
-use fe2o3_amqp_types::primitives::{Binary, Value};
+use bytes::Bytes;
+use hubcap_wire::message::PARTITION_KEY;
 use hubcap_wire::{code, write};
 
-use super::batch::key_annotation;
 use super::report::Run;
+use super::route::Route;
 use super::{Fate, OutgoingEvent};
 use crate::{Error, ErrorKind};
 
 const DESCRIPTOR_BYTES: usize = 3;
-/// The library may write the envelope's map with a long header where ours would be short.
-const ENVELOPE_SLACK: usize = 6;
-
-/// Where events go. At most one of the two is not empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Route {
-    pub key: Box<[u8]>,
-    pub partition: Box<[u8]>,
-}
-
-impl Route {
-    pub fn of(event: &OutgoingEvent<'_>) -> Self {
-        Self { key: event.key.into(), partition: event.partition.into() }
-    }
-
-    pub fn partition_id(&self) -> Option<&str> {
-        str::from_utf8(&self.partition).ok().filter(|id| !id.is_empty())
-    }
-}
+const PLAIN_FORMAT: u32 = 0;
 
 /// One message for the hub, and the events in it.
 pub(super) struct Request {
     pub route: Route,
-    pub message: Sendable<Body<Value>>,
+    pub message: Bytes,
+    pub format: u32,
     pub runs: Vec<Run>,
-    pub bytes: usize,
 }
 
 /// Takes events off the front of `queue`. One that can never fit is rejected on the way.
 pub(super) fn pack(route: &Route, queue: &mut VecDeque<Run>, limit: usize, target: usize) -> Option<Request> {
-    let annotation = key_annotation(&route.key);
-    let mut bytes = annotation.len() + if annotation.is_empty() { 0 } else { ENVELOPE_SLACK };
-    let (mut sections, mut runs) = (Vec::new(), Vec::new());
-    let mut lone_and_plain = false;
+    let mut message = route.key().map(key_annotation).unwrap_or_default();
+    let annotation = message.len();
+    let (runs, bytes) = take_what_fits(queue, annotation, limit, target);
+    message.reserve_exact(bytes - annotation);
+    let mut last_start = annotation;
+    for run in &runs {
+        let batch = &run.submission.batch;
+        for event in run.events.clone().filter_map(|index| batch.get(index)) {
+            write::descriptor(&mut message, code::DATA);
+            write::binary_header(&mut message, encoded_size(&event, annotation, batch.is_encoded));
+            last_start = message.len();
+            if !batch.is_encoded {
+                message.extend_from_within(..annotation);
+                message.extend_from_slice(event.header);
+                write::descriptor(&mut message, code::DATA);
+                write::binary_header(&mut message, event.body.len());
+            }
+            message.extend_from_slice(event.body);
+        }
+    }
+    let (message, format) = match runs.as_slice() {
+        [] => return None,
+        // With no envelope, an event may be as large as the limit.
+        [run] if run.events.len() == 1 && !run.submission.batch.is_encoded => {
+            (Bytes::from(message).slice(last_start..), PLAIN_FORMAT)
+        }
+        _ => (message.into(), code::BATCH_FORMAT),
+    };
+    Some(Request { route: route.clone(), message, format, runs })
+}
+
+/// Returns the events, and the size of their envelope.
+fn take_what_fits(
+    queue: &mut VecDeque<Run>,
+    annotation: usize,
+    limit: usize,
+    target: usize,
+) -> (Vec<Run>, usize) {
+    let (mut runs, mut bytes) = (Vec::new(), annotation);
     while let Some(run) = queue.front_mut() {
         let batch = &run.submission.batch;
-        let mut taken = 0;
-        let mut too_large = None;
+        let (mut taken, mut too_large) = (0, None);
         for event in run.events.clone().filter_map(|index| batch.get(index)) {
-            let size = encoded_size(&event, &annotation, batch.is_encoded);
+            let size = encoded_size(&event, annotation, batch.is_encoded);
             let total = bytes + DESCRIPTOR_BYTES + write::variable_size(size);
-            if sections.is_empty() {
-                lone_and_plain = !batch.is_encoded;
-                let alone = if lone_and_plain { size } else { total };
+            let is_first = bytes == annotation;
+            if is_first {
+                let alone = if batch.is_encoded { total } else { size };
                 too_large = (alone > limit).then_some(alone);
             }
-            if too_large.is_some() || (total > target.min(limit) && !sections.is_empty()) {
+            if too_large.is_some() || (total > target.min(limit) && !is_first) {
                 break;
             }
-            sections.push(Data(Binary::from(encode(&event, &annotation, batch.is_encoded, size))));
             (bytes, taken) = (total, taken + 1);
         }
         if taken > 0 {
@@ -81,46 +94,26 @@ pub(super) fn pack(route: &Route, queue: &mut VecDeque<Run>, limit: usize, targe
             queue.pop_front();
         }
     }
-    let message = match sections.as_slice() {
-        [] => return None,
-        [Data(lone)] if lone_and_plain => single(lone).unwrap_or_else(|| envelope(route, sections)),
-        _ => envelope(route, sections),
-    };
-    Some(Request { route: route.clone(), message, runs, bytes })
+    (runs, bytes)
 }
 
 #[inline]
-fn encoded_size(event: &OutgoingEvent<'_>, annotation: &[u8], is_encoded: bool) -> usize {
+fn encoded_size(event: &OutgoingEvent<'_>, annotation: usize, is_encoded: bool) -> usize {
     if is_encoded {
         return event.body.len();
     }
-    annotation.len() + event.header.len() + DESCRIPTOR_BYTES + write::variable_size(event.body.len())
+    annotation + event.header.len() + DESCRIPTOR_BYTES + write::variable_size(event.body.len())
 }
 
-#[inline]
-fn encode(event: &OutgoingEvent<'_>, annotation: &[u8], is_encoded: bool, size: usize) -> Vec<u8> {
-    let mut out = Vec::with_capacity(size);
-    if !is_encoded {
-        out.extend_from_slice(annotation);
-        out.extend_from_slice(event.header);
-        write::descriptor(&mut out, code::DATA);
-        write::binary_header(&mut out, event.body.len());
-    }
-    out.extend_from_slice(event.body);
-    out
-}
-
-fn single(encoded: &[u8]) -> Option<Sendable<Body<Value>>> {
-    let Deserializable(message) = serde_amqp::from_slice(encoded).ok()?;
-    Some(Sendable { message, message_format: 0, settled: Some(false) })
-}
-
-fn envelope(route: &Route, sections: Vec<Data>) -> Sendable<Body<Value>> {
-    let annotations = (!route.key.is_empty()).then(|| {
-        let key = String::from_utf8_lossy(&route.key).into_owned();
-        MessageAnnotations::builder().insert("x-opt-partition-key", key).build()
+/// The message annotations that carry `key`. The envelope and each event in it have them.
+fn key_annotation(key: &[u8]) -> Vec<u8> {
+    const ROOM_BESIDES_KEY: usize = 48;
+    let mut out = Vec::with_capacity(ROOM_BESIDES_KEY + key.len());
+    write::descriptor(&mut out, code::MESSAGE_ANNOTATIONS);
+    write::map(&mut out, |out| {
+        write::symbol(out, PARTITION_KEY);
+        write::string(out, key);
+        1
     });
-    let message =
-        Message::builder().message_annotations(annotations).body(Body::Data(Batch::new(sections))).build();
-    Sendable { message, message_format: code::BATCH_FORMAT, settled: Some(false) }
+    out
 }

@@ -10,8 +10,9 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::pack::{Request, Route, pack};
+use super::pack::{Request, pack};
 use super::report::{Run, Submission};
+use super::route::Route;
 use super::transmit::{Transmitted, Transmitter, is_rejection};
 use super::{Fate, OutgoingBatch, Patience, Receipt};
 use crate::{Client, Error, ErrorKind};
@@ -122,7 +123,7 @@ impl Scheduler {
             return rest.fail(Fate::NotSent, failure);
         }
         let submission = rest.submission.clone();
-        let mut events = submission.batch.iter().peekable();
+        let (mut events, mut spelling) = (submission.batch.iter().peekable(), Vec::new());
         while let Some(first) = events.next() {
             let mut count = 1;
             while events
@@ -131,12 +132,20 @@ impl Scheduler {
             {
                 count += 1;
             }
-            let lane = self.lanes.entry(Route::of(&first)).or_insert_with_key(|route| {
-                self.ready.push_back(route.clone());
-                VecDeque::new()
-            });
-            lane.push_back(rest.take_front(count));
+            Route::spell(&first, &mut spelling);
+            let run = rest.take_front(count);
+            match self.lanes.get_mut(spelling.as_slice()) {
+                Some(lane) => lane.push_back(run),
+                None => self.lane(Route::spelled(&spelling)).push_back(run),
+            }
         }
+    }
+
+    fn lane(&mut self, route: Route) -> &mut VecDeque<Run> {
+        self.lanes.entry(route).or_insert_with_key(|route| {
+            self.ready.push_back(route.clone());
+            VecDeque::new()
+        })
     }
 
     async fn launch(&mut self) {
@@ -163,7 +172,7 @@ impl Scheduler {
                 self.requeue(route);
             }
             if let Some(request) = request {
-                self.bytes_in_flight += request.bytes;
+                self.bytes_in_flight += request.message.len();
                 let transmitter = self.transmitter.clone();
                 let transmit = async move {
                     let transmitted = transmitter.transmit(&request).await;
@@ -175,17 +184,15 @@ impl Scheduler {
     }
 
     fn finish(&mut self, request: Request, Transmitted { result, unanswered }: Transmitted) {
-        let Request { route, runs, bytes, .. } = request;
+        let Request { route, runs, message, .. } = request;
+        let bytes = message.len();
         self.bytes_in_flight -= bytes;
         let events: usize = runs.iter().map(|run| run.events.len()).sum();
         match result {
             Ok(()) => runs.into_iter().for_each(|run| run.succeed(unanswered)),
             Err(error) if error.kind == ErrorKind::TooLarge && events > 1 => {
                 self.target = self.target.min(bytes / 2);
-                let lane = self.lanes.entry(route.clone()).or_insert_with_key(|route| {
-                    self.ready.push_back(route.clone());
-                    VecDeque::new()
-                });
+                let lane = self.lane(route.clone());
                 runs.into_iter().rev().for_each(|run| lane.push_front(run));
                 if let Some(failure) = self.failure.clone() {
                     self.stop(failure);
@@ -199,7 +206,7 @@ impl Scheduler {
     }
 
     fn is_ordered(&self, route: &Route) -> bool {
-        self.orders_everything || *route != Route::default()
+        self.orders_everything || !route.is_any()
     }
 
     fn requeue(&mut self, route: Route) {

@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use fe2o3_amqp_types::messaging::{Outcome, Released};
 use futures_util::future::Either;
 use hubcap_net::Backoff;
 use tokio_util::sync::CancellationToken;
 
+use super::link::Answer;
 use super::pack::Request;
 use crate::{Client, Error, ErrorKind};
 
@@ -89,7 +89,7 @@ impl Transmitter {
         let result = loop {
             let began = Instant::now();
             let Err(error) = self.attempt(request, alone, &mut unanswered).await else {
-                self.note_accepted(request.bytes, began.elapsed());
+                self.note_accepted(request.message.len(), began.elapsed());
                 break Ok(());
             };
             match error.kind {
@@ -132,36 +132,21 @@ impl Transmitter {
             false => Either::Right(connection.sending.read().await),
         };
         let link = self.client.sender_link(&connection, request.route.partition_id()).await?;
-        let mut went_out = false;
-        let exchange = async {
-            let mut sender = link.sender.lock().await;
-            // Another instance may be sending the same keys by now, and these would land after its newer events.
-            if self.abandoned.is_cancelled() {
-                return Ok(Outcome::Released(Released {}));
-            }
-            let delivery = sender.send_batchable_ref(&request.message).await?;
-            went_out = true;
-            drop(sender);
-            Ok(delivery.await?)
-        };
-        match connection.bounded(exchange).await {
-            Ok(Outcome::Accepted(_)) => Ok(()),
-            Ok(Outcome::Rejected(rejected)) => {
-                let error = rejected.error.map(Error::from);
-                let error =
-                    error.unwrap_or_else(|| Error::new(ErrorKind::Refused, "the hub rejected the events"));
+        match link.deliver(&connection, request, &self.abandoned).await {
+            Answer::Accepted => Ok(()),
+            Answer::Rejected(error) => {
                 // The service's own timeouts and faults do not say whether it had stored the events.
                 *unanswered |= error.kind == ErrorKind::Interrupted;
                 if error.kind == ErrorKind::Unauthorized {
-                    self.client.retire(&connection, &link).await;
+                    connection.retire(&link).await;
                 }
                 Err(error)
             }
-            Ok(_) => Err(Error::interrupted("the hub gave the events back")),
-            Err(error) => {
+            Answer::Released => Err(Error::interrupted("the hub gave the events back")),
+            Answer::Lost { cause, went_out } => {
                 *unanswered |= went_out;
-                self.client.retire(&connection, &link).await;
-                Err(error)
+                connection.retire(&link).await;
+                Err(cause)
             }
         }
     }

@@ -1,36 +1,51 @@
-//! Finds the receiver that a frame belongs to.
+//! The sessions that carry events, which fe2o3-amqp never sees, and the routing of frames to them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hubcap_wire::{Reader, code};
+use hubcap_wire::{Malformed, Reader, code};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::link::Link;
-use crate::pump::Outbox;
+use crate::outbox::{Frames, Outbox};
 use crate::{Error, ErrorKind};
 
-/// A link, shared by the pump, its receiver and the batches that it gave out.
-pub(super) struct Session {
-    state: Mutex<(Link, Vec<u8>)>,
-    changed: Notify,
-    outbox: Arc<Outbox>,
+/// The state of one session and its link. It does no I/O: frames come in as arguments and go out through a buffer.
+pub(crate) trait Protocol: Send + 'static {
+    fn on_frame(&mut self, performative: u64, body: Reader<'_>, out: &mut Frames) -> Result<(), Malformed>;
+
+    /// Ends one read from the socket, so that all of its frames get one answer.
+    fn after_read(&mut self, out: &mut Frames);
+
+    fn disconnected(&mut self, cause: Error);
 }
 
-impl Session {
+/// A link, shared by the pump and those who use it.
+pub(crate) struct Session<L: ?Sized> {
+    changed: Notify,
+    outbox: Arc<Outbox>,
+    state: Mutex<State<L>>,
+}
+
+struct State<L: ?Sized> {
+    out: Frames,
+    link: L,
+}
+
+type AnySession = Arc<Session<dyn Protocol>>;
+
+impl<L: ?Sized> Session<L> {
     /// Runs `step`, and sends the frames that it wrote before anyone else can write any.
     #[inline]
-    pub fn with<T>(&self, step: impl FnOnce(&mut Link, &mut Vec<u8>) -> T) -> T {
-        let (link, out) = &mut *self.state.lock();
+    pub fn with<T>(&self, step: impl FnOnce(&mut L, &mut Frames) -> T) -> T {
+        let State { out, link } = &mut *self.state.lock();
         let result = step(link, out);
-        self.outbox.push(out);
-        out.clear();
+        self.outbox.take_from(out);
         result
     }
 
     /// Waits until `ready` gives a value. There is only ever one waiter.
-    pub async fn wait<T>(&self, ready: impl Fn(&mut Link) -> Option<T>) -> T {
+    pub async fn wait<T>(&self, ready: impl Fn(&mut L) -> Option<T>) -> T {
         loop {
             if let Some(value) = self.with(|link, _| ready(link)) {
                 return value;
@@ -40,30 +55,45 @@ impl Session {
     }
 }
 
-/// The receiver sessions of one connection.
+/// Our sessions on one connection.
 pub(crate) struct Sessions {
     outbox: Arc<Outbox>,
     registry: Mutex<Registry>,
 }
 
 struct Registry {
-    by_our_channel: HashMap<u16, Arc<Session>>,
+    by_our_channel: HashMap<u16, AnySession>,
     last_channel: u16,
+    hub_frame_bytes: usize,
     failure: Option<Error>,
 }
 
 impl Sessions {
-    /// The library counts its channels up from 0, and these count down from here.
+    /// The library's one session has channel 0, and these count down from here.
     pub const LAST_CHANNEL: u16 = 4095;
+    /// What every peer must take.
+    pub const SMALLEST_FRAME_BYTES: u32 = 512;
 
     pub fn new(outbox: Arc<Outbox>) -> Self {
-        let registry =
-            Registry { by_our_channel: HashMap::new(), last_channel: Self::LAST_CHANNEL, failure: None };
+        let registry = Registry {
+            by_our_channel: HashMap::new(),
+            last_channel: Self::LAST_CHANNEL,
+            hub_frame_bytes: Self::SMALLEST_FRAME_BYTES as usize,
+            failure: None,
+        };
         Self { outbox, registry: registry.into() }
     }
 
-    pub fn limit_channels(&self, hub_maximum: u32) {
-        self.registry.lock().last_channel = hub_maximum.min(Self::LAST_CHANNEL.into()) as u16;
+    /// Takes the limits from the hub's `open`.
+    pub fn limit(&self, frame_bytes: u32, last_channel: u32) {
+        let mut registry = self.registry.lock();
+        registry.hub_frame_bytes = frame_bytes as usize;
+        registry.last_channel = last_channel.min(Self::LAST_CHANNEL.into()) as u16;
+    }
+
+    /// The largest frame that the hub takes.
+    pub fn hub_frame_bytes(&self) -> usize {
+        self.registry.lock().hub_frame_bytes
     }
 
     pub fn fail_all(&self, cause: &Error) {
@@ -75,19 +105,23 @@ impl Sessions {
         }
     }
 
-    pub(super) fn begin(&self, open: impl FnOnce(u16, &mut Vec<u8>) -> Link) -> Result<Arc<Session>, Error> {
+    /// Begins a session on a free channel, with the frames that `open` appends.
+    pub fn begin<L: Protocol>(
+        &self,
+        open: impl FnOnce(u16, &mut Vec<u8>) -> L,
+    ) -> Result<Arc<Session<L>>, Error> {
         let mut registry = self.registry.lock();
         if let Some(failure) = &registry.failure {
             return Err(failure.clone());
         }
-        let channel = (registry.last_channel / 4 + 1..=registry.last_channel)
+        let channel = (1..=registry.last_channel)
             .rev()
             .find(|channel| !registry.by_our_channel.contains_key(channel))
             .ok_or_else(|| {
                 Error::new(ErrorKind::Quota, "the hub allows no more sessions on this connection")
             })?;
         let mut frames = Vec::new();
-        let state = Mutex::new((open(channel, &mut frames), Vec::new()));
+        let state = Mutex::new(State { link: open(channel, &mut frames), out: Frames::default() });
         let session = Arc::new(Session { state, changed: Notify::new(), outbox: self.outbox.clone() });
         registry.by_our_channel.insert(channel, session.clone());
         self.outbox.push(&frames);
@@ -98,8 +132,8 @@ impl Sessions {
 /// The pump's view of the sessions, by the hub's channel numbers.
 pub(crate) struct Router {
     sessions: Arc<Sessions>,
-    by_hub_channel: Vec<Option<(u16, Arc<Session>)>>,
-    touched: Vec<Arc<Session>>,
+    by_hub_channel: Vec<Option<(u16, AnySession)>>,
+    touched: Vec<AnySession>,
 }
 
 impl Router {
@@ -127,7 +161,7 @@ impl Router {
     }
 
     /// Ends one read from the socket: one wake-up and at most one `flow` for all of its frames.
-    pub fn wake_readers(&mut self) {
+    pub fn end_read(&mut self) {
         for session in self.touched.drain(..) {
             session.with(|link, out| link.after_read(out));
             session.changed.notify_one();
