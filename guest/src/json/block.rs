@@ -56,6 +56,12 @@ impl Block {
         self.marks(|lane| at_most(lane, 0x1f))
     }
 
+    /// Spaces and control characters.
+    #[inline(always)]
+    pub fn blanks(self) -> u64 {
+        self.marks(|lane| at_most(lane, b' '))
+    }
+
     /// Whether it might hold a backslash or a control character.
     #[inline(always)]
     pub fn is_unusual(self) -> bool {
@@ -80,6 +86,12 @@ fn is(lane: u8x16, byte: u8) -> u8x16 {
 #[inline(always)]
 fn at_most(lane: u8x16, byte: u8) -> u8x16 {
     lane.min(u8x16::splat(byte)).simd_eq(lane)
+}
+
+/// The first of `marks` alone.
+#[inline(always)]
+pub fn lowest(marks: u64) -> u64 {
+    marks & marks.wrapping_neg()
 }
 
 /// Each bit from an odd-numbered quote up to, and not including, the next quote.

@@ -1,6 +1,7 @@
 //! JSON that stays text. A value is the slice that spells it, so digits and key order never change.
 
 mod block;
+mod compact;
 mod document;
 mod repair;
 mod scan;
@@ -8,6 +9,7 @@ mod scan;
 mod tests;
 mod text;
 
+use compact::compact;
 pub use document::{Builder, Document, Name};
 use hubcap_wire::json as write;
 pub use repair::repair;
@@ -108,21 +110,6 @@ pub fn trim(mut bytes: &[u8]) -> &[u8] {
         bytes = rest;
     }
     bytes
-}
-
-/// Appends valid JSON without the blanks between its tokens.
-fn compact(out: &mut Vec<u8>, json: &[u8]) {
-    out.resize(json.len(), 0);
-    let (mut length, mut in_string, mut escaped) = (0, false, false);
-    for &byte in json {
-        if let Some(slot) = out.get_mut(length) {
-            *slot = byte;
-        }
-        in_string ^= (byte == b'"') & !escaped;
-        escaped = (byte == b'\\') & !escaped;
-        length += usize::from(in_string | (byte > b' '));
-    }
-    out.truncate(length);
 }
 
 /// `text` as a JSON string.

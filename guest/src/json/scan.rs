@@ -6,7 +6,7 @@
 
 use hubcap_settings::MAX_JSON_DEPTH;
 
-use super::block::{Block, Carry, WIDTH, between};
+use super::block::{Block, Carry, WIDTH, between, lowest};
 use crate::bytes::since;
 
 /// Why bytes are not accepted as JSON.
@@ -252,11 +252,6 @@ impl<'a> Scanner<'a> {
             (rest, brackets) = (rest ^ stretch, brackets ^ bracket);
         }
     }
-}
-
-#[inline(always)]
-fn lowest(marks: u64) -> u64 {
-    marks & marks.wrapping_neg()
 }
 
 #[inline(always)]

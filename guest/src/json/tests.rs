@@ -76,6 +76,13 @@ proptest! {
     }
 
     #[test]
+    fn compacting_keeps_every_string_wherever_a_block_ends(texts in proptest::collection::vec(r#"[ a"\\]{0,70}"#, 0..8)) {
+        let (value, mut compacted) = (serde_json::json!(texts), Vec::new());
+        compact(&mut compacted, format!("{value:#}").as_bytes());
+        prop_assert_eq!(String::from_utf8(compacted).unwrap(), value.to_string());
+    }
+
+    #[test]
     fn finds_the_members_of_pretty_json_on_one_line(value in any_value()) {
         let (pretty, mut parser) = (format!("{value:#}"), Parser::default());
         let document = parser.parse(pretty.as_bytes(), true).unwrap();
