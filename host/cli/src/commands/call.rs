@@ -10,7 +10,8 @@ use super::send;
 use super::send_report::Report;
 use crate::args::{Call, Global};
 use crate::failure::{Failure, Outcome};
-use crate::input::{self, Piece, Pieces};
+use crate::input::{self, Pieces};
+use crate::lines::Piece;
 use crate::{logging, output, preview};
 
 pub async fn run(global: &Global, args: Call) -> Outcome {
@@ -57,8 +58,8 @@ async fn dry_run(
     has_lines: bool,
 ) -> Outcome {
     let (mut bad_lines, mut hint) = (0, None);
-    while let Some(piece) = pieces.recv().await {
-        let Piece { data, lines, numbers, too_long } = piece.map_err(|error| input::unreadable(&error))?;
+    while let Some(piece) = pieces.next().await.map_err(|error| input::unreadable(&error))? {
+        let Piece { data, lines, numbers, too_long } = piece;
         let rendered = connector.render(function, &form.clone().with_ranges(data, lines)).await?;
         let mut text = Vec::new();
         rendered

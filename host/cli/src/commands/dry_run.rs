@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 
 use crate::args::{Global, Run};
 use crate::failure::{Failure, Outcome};
-use crate::input::{self, Piece};
+use crate::input;
+use crate::lines::Piece;
 use crate::swapped::Swapped;
 use crate::{output, preview};
 
@@ -34,8 +35,7 @@ pub async fn run(global: &Global, args: &Run) -> Outcome {
     let (connector, _) = Swapped::load(global, global.read_config()?, false).await?;
     let pipelines = hubcap_pipeline::select(&connector, &args.pipelines)?;
     let mut pieces = input::read(args.input.as_deref().unwrap_or("-".as_ref()))?;
-    while let Some(piece) = pieces.recv().await {
-        let piece = piece.map_err(|error| input::unreadable(&error))?;
+    while let Some(piece) = pieces.next().await.map_err(|error| input::unreadable(&error))? {
         if let Some(line) = piece.too_long {
             return Err(Failure::Usage(format!("line {line}: {}", input::TOO_LONG)));
         }

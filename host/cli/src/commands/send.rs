@@ -11,7 +11,8 @@ use hubcap_host::{Calls, Connector};
 use super::send_report::Report;
 use crate::args::{Global, Send};
 use crate::failure::{Failure, Outcome};
-use crate::input::{self, Piece, Pieces};
+use crate::input::{self, Pieces};
+use crate::lines::Piece;
 use crate::session::OWN_FUNCTION;
 use crate::{output, signals};
 
@@ -76,10 +77,10 @@ pub async fn stream(
                 progress.set_position(report.sent as u64);
             }
             () = stop.cancelled(), if is_reading => report.cut_short(Failure::running("interrupted")),
-            piece = pieces.recv(), if is_reading && queued_bytes < sender.appetite() => match piece {
-                None => (is_reading, report.is_whole_input) = (false, true),
-                Some(Err(error)) => report.cut_short(input::unreadable(&error)),
-                Some(Ok(Piece { data, lines, numbers, too_long })) => {
+            piece = pieces.next(), if is_reading && queued_bytes < sender.appetite() => match piece {
+                Ok(None) => (is_reading, report.is_whole_input) = (false, true),
+                Err(error) => report.cut_short(input::unreadable(&error)),
+                Ok(Some(Piece { data, lines, numbers, too_long })) => {
                     let bytes = data.len() + lines.len() * LINE_OVERHEAD_BYTES;
                     match sender.submit(form.clone().with_ranges(data, lines)).await {
                         Ok(outcome) => {
