@@ -156,17 +156,24 @@ impl Connector {
         data: &[u8],
         table: &[u32],
     ) -> Result<Shaped, Error> {
-        let (function, routing) = match source {
-            Source::Function((name, format)) => (name, &Routing::to_caller(name, *format)),
+        let consumer = |name: &str| {
+            let function = self.function(name, "consume")?;
+            match &function.work {
+                Work::Consume(consumer) => Ok(&**consumer),
+                _ => Err(function.is_not("consume")),
+            }
+        };
+        let (consumer, routing) = match source {
+            Source::Function((name, format)) => {
+                consumer(name).map(|found| (found, found.routing_to_caller(*format)))?
+            }
             Source::Pipeline(name) => {
                 let found = self.pipelines.get(name);
                 let (function, routing) =
                     found.ok_or_else(|| unknown("pipeline", name, self.pipelines.keys()))?;
-                (function, routing)
+                (consumer(function)?, routing)
             }
         };
-        let function = self.function(function, "consume")?;
-        let Work::Consume(consumer) = &function.work else { return Err(function.is_not("consume")) };
         consumer.run(host, routing, partition_id, data, table)
     }
 

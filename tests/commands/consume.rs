@@ -202,6 +202,21 @@ fn max_events_is_exact_and_nothing_is_remembered() {
 }
 
 #[test]
+fn a_wide_hub_with_uneven_backlogs_is_read_whole_and_in_order() {
+    let (hub, backlog) = (Hub::start(100), |partition: usize| [0, 1, 30, 31, 900][partition % 5]);
+    for partition in 0..100 {
+        (0..backlog(partition)).for_each(|number| hub.put(partition, number.to_string()));
+    }
+    let mut read = [0; 100];
+    for event in consume(&hub.project(""), &[]) {
+        let count = &mut read[event["partitionId"].as_str().unwrap().parse::<usize>().unwrap()];
+        assert_eq!(event["body"], *count);
+        *count += 1;
+    }
+    assert_eq!(read, std::array::from_fn(backlog));
+}
+
+#[test]
 fn a_closed_stdout_ends_it_quietly_on_a_quiet_hub_and_on_a_busy_one() {
     for backlog in [1, 5000] {
         let hub = Hub::start(1);

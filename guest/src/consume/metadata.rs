@@ -7,6 +7,8 @@ use hubcap_wire::{Malformed, Value, json as write};
 use crate::bytes::{append, same};
 use crate::json;
 
+const MOST_KEPT_BYTES: usize = 16 << 10;
+
 /// A member of the envelope, other than the body's two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Member {
@@ -38,37 +40,50 @@ pub const MEMBERS: [(&str, Member); 11] = [
     ("systemProperties", Member::SystemProperties),
 ];
 
-/// The metadata of a batch's events. Neighbours mostly share their second and their properties,
-/// so the last of each is kept.
+/// The metadata of a batch's events.
 #[derive(Debug)]
 pub struct Metadata<'a> {
     pub data: &'a [u8],
+    last: &'a mut Last,
+}
+
+/// Neighbours mostly share their second and their properties, so the last of each is kept. It outlives
+/// a batch, which in a trickle is one event.
+#[derive(Debug)]
+pub struct Last {
     partition_id: Vec<u8>,
     /// Where the kept second starts in Unix milliseconds, and its JSON.
     second: Option<(i64, [u8; 26])>,
-    encoded_properties: &'a [u8],
+    encoded_properties: Vec<u8>,
     properties: Vec<u8>,
-    trace: Option<&'a [u8]>,
+    /// The JSON of the trace context among the properties, or nothing.
+    trace: Vec<u8>,
+}
+
+impl Default for Last {
+    fn default() -> Self {
+        Self {
+            partition_id: Vec::new(),
+            second: None,
+            encoded_properties: Vec::new(),
+            properties: b"{}".into(),
+            trace: Vec::new(),
+        }
+    }
 }
 
 impl<'a> Metadata<'a> {
-    pub fn new(partition_id: &str, data: &'a [u8]) -> Self {
-        let partition_id = json::quoted(partition_id);
-        Self {
-            data,
-            partition_id,
-            second: None,
-            encoded_properties: &[],
-            properties: b"{}".into(),
-            trace: None,
-        }
+    pub fn new(partition_id: &str, data: &'a [u8], last: &'a mut Last) -> Self {
+        last.partition_id.clear();
+        json::write_string(&mut last.partition_id, partition_id.as_bytes());
+        Self { data, last }
     }
 
     /// Appends a member's JSON, or nothing if the event lacks it.
     #[inline(always)]
     pub fn write(&mut self, out: &mut Vec<u8>, event: &Received, member: Member) -> Result<(), String> {
         match member {
-            Member::PartitionId => append(out, &self.partition_id),
+            Member::PartitionId => append(out, &self.last.partition_id),
             Member::SequenceNumber => json::write_integer(out, event.sequence_number()),
             Member::Offset => json::write_string(out, event.offset.of(self.data)),
             Member::EnqueuedTime => self.write_time(out, event.enqueued_time()),
@@ -76,13 +91,11 @@ impl<'a> Metadata<'a> {
             Member::PartitionKey => json::write_string(out, event.key.of(self.data)),
             Member::Properties => {
                 self.read_properties(event)?;
-                append(out, &self.properties);
+                append(out, &self.last.properties);
             }
             Member::Traceparent => {
                 self.read_properties(event)?;
-                if let Some(trace) = self.trace {
-                    json::write_string(out, trace);
-                }
+                append(out, &self.last.trace);
             }
             Member::SystemProperties if event.annotations.is_empty() => {}
             Member::MessageId | Member::CorrelationId | Member::ContentType
@@ -106,7 +119,7 @@ impl<'a> Metadata<'a> {
             self.write_keyed(out, event, b",\"correlationId\":", Member::CorrelationId)?;
             self.write_keyed(out, event, b",\"contentType\":", Member::ContentType)?;
         }
-        if self.trace.is_some() {
+        if !self.last.trace.is_empty() {
             self.write_keyed(out, event, b",\"traceparent\":", Member::Traceparent)?;
         }
         if !event.annotations.is_empty() {
@@ -156,22 +169,26 @@ impl<'a> Metadata<'a> {
     #[inline(always)]
     fn read_properties(&mut self, event: &Received) -> Result<(), String> {
         let encoded = event.application_properties.of(self.data);
-        if same(encoded, self.encoded_properties) { Ok(()) } else { self.replace_properties(encoded) }
+        if same(encoded, &self.last.encoded_properties) { Ok(()) } else { self.replace_properties(encoded) }
     }
 
-    fn replace_properties(&mut self, encoded: &'a [u8]) -> Result<(), String> {
-        self.properties.clear();
-        if let Err(malformed) = write::map(&mut self.properties, encoded) {
-            (self.encoded_properties, self.properties, self.trace) = (&[], b"{}".into(), None);
+    fn replace_properties(&mut self, encoded: &[u8]) -> Result<(), String> {
+        let Last { encoded_properties, properties, trace, .. } = self.last;
+        [&mut *encoded_properties, properties, trace].into_iter().for_each(Vec::clear);
+        if let Err(malformed) = write::map(properties, encoded) {
+            *properties = b"{}".into();
             return Err(unreadable(malformed));
         }
-        (self.encoded_properties, self.trace) = (encoded, message::traceparent(encoded));
+        append(encoded_properties, encoded);
+        if let Some(traceparent) = message::traceparent(encoded) {
+            json::write_string(trace, traceparent);
+        }
         Ok(())
     }
 
     #[inline(always)]
     fn write_time(&mut self, out: &mut Vec<u8>, unix_millis: i64) {
-        if let Some((second, json)) = &self.second
+        if let Some((second, json)) = &self.last.second
             && let millis @ 0..1000 = unix_millis.saturating_sub(*second)
         {
             out.extend_from_slice(json);
@@ -183,7 +200,16 @@ impl<'a> Metadata<'a> {
         let start = out.len();
         write::timestamp(out, unix_millis);
         let json = crate::bytes::since(out, start).try_into().ok();
-        self.second = json.map(|json| (unix_millis - unix_millis.rem_euclid(1000), json));
+        self.last.second = json.map(|json| (unix_millis - unix_millis.rem_euclid(1000), json));
+    }
+}
+
+impl Drop for Metadata<'_> {
+    fn drop(&mut self) {
+        // The sandbox's memory is limited, and the next call may be another function's.
+        if self.last.properties.capacity().max(self.last.encoded_properties.capacity()) > MOST_KEPT_BYTES {
+            *self.last = Last::default();
+        }
     }
 }
 

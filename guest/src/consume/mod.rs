@@ -10,6 +10,8 @@ mod shape;
 mod splunk;
 mod target;
 
+use std::cell::RefCell;
+
 use body::{BodyFormat, Decoder};
 use forecast::Forecast;
 use hubcap_settings::{self as settings, Decode, Decompress};
@@ -23,7 +25,7 @@ use target::Collected;
 pub use target::Writer;
 
 use crate::check::Place;
-use crate::contract::{Error, Host, Rejection, Shaped};
+use crate::contract::{Error, Format, Host, Rejection, Shaped};
 use crate::expression::Engine;
 use crate::json::{Document, Kind, Name, Parser};
 
@@ -40,6 +42,9 @@ pub struct Consumer {
     repair: bool,
     split: Option<Split>,
     shaper: Shaper,
+    /// For envelopes, events, bodies and originals.
+    to_caller: [Routing; 4],
+    last_metadata: RefCell<metadata::Last>,
 }
 
 /// Where the array to split is: under this key, or else along this path.
@@ -60,6 +65,25 @@ impl Consumer {
             repair: function.repair_json,
             split,
             shaper: Shaper::compile(place, engine, name, function),
+            to_caller: [
+                Writer::Lines(settings::Format::Envelope),
+                Writer::Lines(settings::Format::Event),
+                Writer::Lines(settings::Format::Body),
+                Writer::Original,
+            ]
+            .map(|writer| Routing::to_caller(name, writer)),
+            last_metadata: RefCell::default(),
+        }
+    }
+
+    /// The routing for a caller who reads this function itself, and not through a pipeline.
+    pub fn routing_to_caller(&self, format: Format) -> &Routing {
+        let [envelope, event, body, original] = &self.to_caller;
+        match format {
+            Format::Envelope => envelope,
+            Format::Event => event,
+            Format::Body => body,
+            Format::Original => original,
         }
     }
 
@@ -89,10 +113,11 @@ impl Consumer {
         let decoder = self.decoder(routing);
         let mut bodies = body::Scratch::default();
         let mut splitting = <[Parser; 2]>::default();
+        let mut last_metadata = self.last_metadata.borrow_mut();
         let mut batch = Batch {
             shaper: &self.shaper,
             routing,
-            scope: Scope::new(Metadata::new(partition_id, data)),
+            scope: Scope::new(Metadata::new(partition_id, data, &mut last_metadata)),
             shaping: shape::Scratch::default(),
             chosen: Vec::new(),
             collected: routing.start(events),

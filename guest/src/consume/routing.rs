@@ -1,6 +1,6 @@
 //! Which targets a record goes to.
 
-use hubcap_settings::{self as settings, Pipeline};
+use hubcap_settings::Pipeline;
 use hubcap_wire::table::Received;
 
 use super::record::Record;
@@ -8,7 +8,6 @@ use super::scope::Scope;
 use super::shape::Step;
 use super::target::{Collected, Target, Writer};
 use crate::check::Place;
-use crate::contract::Format;
 use crate::expression::Engine;
 
 /// A pipeline's `to`, `routes` and `otherwise`, as indexes into `targets`.
@@ -22,13 +21,7 @@ pub struct Routing {
 
 impl Routing {
     /// Everything goes to one lane, named after the function.
-    pub fn to_caller(function: &str, format: Format) -> Self {
-        let writer = match format {
-            Format::Envelope => Writer::Lines(settings::Format::Envelope),
-            Format::Event => Writer::Lines(settings::Format::Event),
-            Format::Body => Writer::Lines(settings::Format::Body),
-            Format::Original => Writer::Original,
-        };
+    pub fn to_caller(function: &str, writer: Writer) -> Self {
         Self { targets: vec![Target::new(function, writer, function)], always: vec![0], ..Self::default() }
     }
 

@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use hubcap_guest::contract::Format;
+use hubcap_guest::contract::{Format, Source};
 use hubcap_wire::table::verdict::{DROPPED, EMITTED, REJECTED};
 use hubcap_wire::{code, write};
 use serde_json::json;
@@ -80,6 +80,29 @@ fn all_metadata_reaches_expressions_and_the_envelope() {
         "bodyFormat": "json", "body": { "seen": ["sensor-01", 5, 2, "c"] },
     });
     assert_eq!(line, expected);
+}
+
+#[test]
+fn no_call_shows_the_metadata_of_the_one_before() {
+    let traced = || Event::bare().properties(&[("traceparent", string("00-trace"))]);
+    let events = [
+        traced(),
+        traced(),
+        Event::bare(),
+        Event::bare().properties(&[("large", string(&"x".repeat(20_000)))]),
+        traced(),
+        Event::bare().section(code::APPLICATION_PROPERTIES, &[0xc1, 3, 2, 0xa1, 9]),
+        Event::bare(),
+        traced(),
+    ];
+    let (used, source) =
+        (function("consume", json!({})), || Source::Function(("f".into(), Format::Envelope)));
+    for (event, step) in events.into_iter().zip(0..) {
+        let mut event = [event.body("{}")];
+        event[0].enqueued += step * 400;
+        let fresh = consume(json!({}), Format::Envelope, &event);
+        assert_eq!(run(&used, source(), &event).lines("f"), fresh.lines("f"));
+    }
 }
 
 #[test]

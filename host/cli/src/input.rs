@@ -9,6 +9,7 @@ use hubcap_wire::table::MAX_EVENT_BYTES;
 use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
 use rustix::io::retry_on_intr;
+use tokio::io::Interest;
 use tokio::net::unix::pipe;
 
 use crate::failure::{Failure, Outcome};
@@ -57,17 +58,18 @@ impl Reader {
     async fn until_readable(&mut self) -> io::Result<()> {
         // A source that is always ready must not keep signals and the connection waiting.
         tokio::task::consume_budget().await;
-        if is_ready(&self.source, PollFlags::IN) {
-            return Ok(());
-        }
-        let watcher = match &mut self.watcher {
-            Some(watcher) => watcher,
-            unset => unset.insert(pipe::Receiver::from_owned_fd_unchecked(self.source.try_clone()?)?),
-        };
-        let check =
-            || is_ready(&self.source, PollFlags::IN).then_some(()).ok_or(io::ErrorKind::WouldBlock.into());
-        while watcher.try_io(check).is_err() {
-            watcher.readable().await?;
+        while !is_ready(&self.source, PollFlags::IN) {
+            let watcher = match &mut self.watcher {
+                Some(watcher) => watcher,
+                unset => unset.insert(pipe::Receiver::from_owned_fd_unchecked(self.source.try_clone()?)?),
+            };
+            if watcher.ready(Interest::READABLE).await?.is_read_closed() {
+                // It would say so for ever, though a named pipe can get a new writer.
+                self.watcher = None;
+            } else {
+                // Clears its readiness, so that the next wait is for new input.
+                let _ = watcher.try_io(|| io::Result::<()>::Err(io::ErrorKind::WouldBlock.into()));
+            }
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ struct Counts {
 }
 
 enum Job {
-    Write { delivery: Delivery, length: usize, written: oneshot::Sender<()> },
+    Write { partition: Arc<str>, delivery: Delivery, length: usize, written: oneshot::Sender<()> },
     End(io::Result<()>),
 }
 
@@ -77,7 +77,8 @@ impl SlowWrites {
     pub async fn run(mut self) -> io::Result<()> {
         let outcome = loop {
             match self.jobs.recv().await {
-                Some(Job::Write { delivery, length, written }) => {
+                Some(Job::Write { partition, delivery, length, written }) => {
+                    log_rejections(&partition, &delivery);
                     if let Err(error) = self.shared.write(&delivery, length) {
                         break Err(error);
                     }
@@ -94,11 +95,8 @@ impl SlowWrites {
 }
 
 impl Shared {
-    fn print(&self, partition: &str, delivery: Delivery) -> Confirmation {
+    fn print(&self, partition: &Arc<str>, delivery: Delivery) -> Confirmation {
         let mut counts = self.counts.lock();
-        if counts.wanted > 0 {
-            log_rejections(partition, &delivery);
-        }
         let records = delivery.shaped.lanes.iter().flat_map(Lane::records).take(counts.wanted);
         let (count, length) =
             records.fold((0, 0), |(count, length), (_, record)| (count + 1, length + record.len()));
@@ -106,16 +104,15 @@ impl Shared {
         if !self.progress.is_hidden() {
             self.progress.inc(count as u64);
         }
-        let confirmation = if length <= ATOMIC_WRITE_BYTES
-            && counts.handed_over == 0
-            && is_ready(&self.stdout, PollFlags::OUT)
-        {
+        // Rejections go to stderr, which may block too.
+        let is_small = length <= ATOMIC_WRITE_BYTES && delivery.shaped.rejections.is_empty();
+        let confirmation = if is_small && counts.handed_over == 0 && is_ready(&self.stdout, PollFlags::OUT) {
             let written = self.write(&delivery, length).map_err(|error| self.end(&mut counts, Err(error)));
             std::future::ready(written.map(|()| Vec::new()).map_err(|()| Abandoned)).boxed()
         } else {
             let (written, confirmed) = oneshot::channel();
             counts.handed_over += 1;
-            let _ = self.jobs.send(Job::Write { delivery, length, written });
+            let _ = self.jobs.send(Job::Write { partition: partition.clone(), delivery, length, written });
             confirmed.map(|written| written.map(|()| Vec::new()).map_err(|_| Abandoned)).boxed()
         };
         if counts.wanted == 0 {
@@ -151,7 +148,7 @@ fn log_rejections(partition: &str, delivery: &Delivery) {
 
 impl Sink for Printer {
     fn open(&self, place: Place, _: Health) -> Box<dyn PartitionSink> {
-        Box::new(PartitionPrinter { shared: self.0.clone(), partition: place.partition })
+        Box::new(PartitionPrinter { shared: self.0.clone(), partition: place.partition.into() })
     }
 
     fn window_bytes(&self) -> usize {
@@ -161,7 +158,7 @@ impl Sink for Printer {
 
 struct PartitionPrinter {
     shared: Arc<Shared>,
-    partition: String,
+    partition: Arc<str>,
 }
 
 impl PartitionSink for PartitionPrinter {

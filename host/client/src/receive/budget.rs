@@ -13,11 +13,13 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::FRAME_BYTES;
 
 /// A turn borrows this part of what is lent.
-const TURN_SHARES: usize = 8;
-/// The other shares are for the batches that earlier turns brought.
-const TURNS_AT_ONCE: usize = 6;
+const TURN_SHARES: usize = 6;
+/// The last share is for the batches that earlier turns brought.
+const TURNS_AT_ONCE: usize = TURN_SHARES - 1;
+/// With more leases than this, an even share is far below what a turn borrows.
+const UNCROWDED_LEASES: usize = 16;
 /// About how long a turn takes when the hub is not what holds reading back.
-const TIME_PER_TURN: Duration = Duration::from_micros(500);
+const TIME_PER_TURN: Duration = Duration::from_micros(700);
 
 /// Memory for events that have been asked for, or have arrived and are not yet dropped.
 ///
@@ -114,9 +116,8 @@ impl Lease {
         }
     }
 
-    /// Whether there are so many leases that an even share is far below what a turn borrows.
     pub fn is_crowded(&self) -> bool {
-        self.budget.ledger.lock().leases > 2 * TURN_SHARES
+        self.budget.ledger.lock().leases > UNCROWDED_LEASES
     }
 
     pub fn is_borrowing(&self) -> bool {

@@ -200,7 +200,9 @@ impl Link {
     fn ask_for_more(&mut self, out: &mut Vec<u8>) {
         let is_small = self.usual_event_bytes < FRAME_BYTES;
         let takes_turns = self.has_backlog && is_small && self.lease.is_crowded();
-        self.awaits_turn = takes_turns && self.window == 0 && self.begun.is_none();
+        // The wait begins only while there is a batch to take, since the receiver looks for it after taking one.
+        let may_wait = self.awaits_turn || self.buffered() > 0;
+        self.awaits_turn = takes_turns && may_wait && self.window == 0 && self.begun.is_none();
         let loan = match (self.has_backlog && !takes_turns, is_small) {
             (false, _) => Loan::None,
             (true, false) => Loan::Third,
@@ -277,9 +279,13 @@ impl Link {
         }
     }
 
+    fn note_event_size(&mut self) {
+        self.usual_event_bytes = (self.filling.weight() / self.filling.rows.len().max(1)).max(1);
+    }
+
     fn cut_chunk(&mut self) -> Chunk {
         let (bytes, events) = (self.filling.data.len(), self.filling.rows.len());
-        self.usual_event_bytes = (self.filling.weight() / events.max(1)).max(1);
+        self.note_event_size();
         self.has_backlog = events >= self.last_grant as usize / 4 || bytes >= BATCH_BYTES || self.window == 0;
         let next = self.filling.successor();
         std::mem::replace(&mut self.filling, next)
@@ -385,6 +391,9 @@ impl Protocol for Link {
     }
 
     fn after_read(&mut self, out: &mut Frames) {
+        if self.window == 0 && !self.filling.rows.is_empty() {
+            self.note_event_size();
+        }
         self.has_backlog |= self.window == 0 && self.buffered() > 0;
         self.settle(&mut out.bytes);
         self.ask_for_more(&mut out.bytes);

@@ -148,7 +148,8 @@ impl Receiver {
         let turn = self.budget.turn().await;
         self.session.with(|link, out| link.resume(turn.is_some(), &mut out.bytes));
         // The backlog may have ended, and others are waiting.
-        let _ = tokio::time::timeout(STARVED, self.session.wait(|link| link.has_news().then_some(()))).await;
+        let is_over = |link: &mut Link| (link.has_news() || link.is_held_back()).then_some(());
+        let _ = tokio::time::timeout(STARVED, self.session.wait(is_over)).await;
     }
 
     /// How many events have arrived and wait to be taken.

@@ -345,11 +345,8 @@ fn a_backlog_on_a_wide_hub_is_read_in_turns_and_never_starves() {
         peer.drain();
         events
     };
-    // It takes two windows to learn that the events are small.
-    for _ in 0..2 {
-        read_a_window(&mut peer);
-    }
-    for (has_turn, expected) in [(true, 12 + 384), (false, 12), (true, 12 + 384)] {
+    assert_eq!(read_a_window(&mut peer), 12);
+    for (has_turn, expected) in [(true, 12 + 512), (false, 12), (true, 12 + 512)] {
         assert!(peer.link.awaits_turn() && peer.link.is_held_back() && peer.heard().is_empty());
         peer.link.resume(has_turn, &mut peer.out.bytes);
         assert_eq!(read_a_window(&mut peer), expected);

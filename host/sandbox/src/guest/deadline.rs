@@ -36,16 +36,18 @@ impl HostTime {
 /// Runs `call`, which must yield at each tick, and drops it once it has run or waited too long.
 pub(super) async fn within<T>(
     limits: Limits,
+    started: Instant,
     host_time: HostTime,
     call: impl Future<Output = T>,
 ) -> Result<T, Fault> {
     let may_run = Duration::from_millis(limits.call_timeout_ms.into());
     let may_wait = Duration::from_millis(limits.wait_timeout_ms.into());
-    let (started, before) = (Instant::now(), host_time.total());
-    let (mut call, mut alarm) = (pin!(call), pin!(tokio::time::sleep(may_wait)));
+    let before = host_time.total();
+    // Most calls never wait, and need no alarm.
+    let (mut call, mut alarm) = (pin!(call), None);
     let (mut ran, mut polled) = (Duration::ZERO, Duration::ZERO);
     poll_fn(|context| {
-        let resumed = Instant::now();
+        let resumed = if alarm.is_none() { started } else { Instant::now() };
         if let Poll::Ready(value) = call.as_mut().poll(context) {
             return Poll::Ready(Ok(value));
         }
@@ -55,6 +57,8 @@ pub(super) async fn within<T>(
         if ran > may_run {
             return Poll::Ready(Err(Fault::limit("running time", "call_timeout_ms", limits.call_timeout_ms)));
         }
+        let alarm =
+            alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep_until((started + may_wait).into())));
         while alarm.as_mut().poll(context).is_ready() {
             let excused = polled + (host_time.total() - before).min(LONGEST_HOST_TIME);
             let Some(left) = (may_wait + excused).checked_sub(started.elapsed()) else {

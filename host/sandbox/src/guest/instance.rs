@@ -187,7 +187,7 @@ async fn guarded<T>(
     store.data_mut().hubcap.begin_call(grants);
     store.set_epoch_deadline(1);
     let (_running, started) = (sandbox.host.0.ticker.run(), Instant::now());
-    let result = deadline::within(sandbox.policy.limits, host_time, work(store)).await;
+    let result = deadline::within(sandbox.policy.limits, started, host_time, work(store)).await;
     sandbox.guest_nanos.fetch_add(started.elapsed().as_nanos() as u64, Ordering::Relaxed);
     result?.map_err(|error| store.data_mut().explain(&error))
 }
