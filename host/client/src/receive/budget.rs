@@ -8,26 +8,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Notify;
 
 use crate::FRAME_BYTES;
 
 /// A turn borrows this part of what is lent.
 const TURN_SHARES: usize = 6;
-/// The last share is for the batches that earlier turns brought.
-const TURNS_AT_ONCE: usize = TURN_SHARES - 1;
 /// With more leases than this, an even share is far below what a turn borrows.
 const UNCROWDED_LEASES: usize = 16;
-/// About how long a turn takes when the hub is not what holds reading back.
-const TIME_PER_TURN: Duration = Duration::from_micros(700);
+/// Loans come back sooner than this when the processor is what holds reading back.
+const PATIENCE: Duration = Duration::from_millis(5);
 
 /// Memory for events that have been asked for, or have arrived and are not yet dropped.
 ///
 /// One receiver at a time may go beyond it, to finish an event that is larger than what is left.
 #[derive(Clone, Debug)]
-pub struct Budget {
-    ledger: Arc<Mutex<Ledger>>,
-    turns: Arc<Semaphore>,
+pub struct Budget(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    ledger: Mutex<Ledger>,
+    /// Those who want a turn queue for this lock. It says whether the last wait for room was in vain.
+    is_jammed: tokio::sync::Mutex<bool>,
+    room_made: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -40,22 +43,35 @@ struct Ledger {
     finishing: VecDeque<u64>,
 }
 
+impl Ledger {
+    fn has_room_for_turn(&self) -> bool {
+        self.lent + self.half / TURN_SHARES <= self.half
+    }
+}
+
 impl Budget {
     /// A budget of `bytes`. Clones share it.
     pub fn new(bytes: usize) -> Self {
         let ledger = Ledger { half: bytes / 2, ..Ledger::default() };
-        Self { ledger: Arc::new(ledger.into()), turns: Arc::new(Semaphore::new(TURNS_AT_ONCE)) }
+        Self(Arc::new(Shared { ledger: ledger.into(), ..Shared::default() }))
     }
 
-    /// Waits in line for the right to a [`Loan::Turn`]. It gives up when a round is overdue, so that
-    /// neither a distant hub nor quiet partitions hold a reader below its even share.
-    pub(super) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        let round = TIME_PER_TURN * self.ledger.lock().leases as u32;
-        tokio::time::timeout(round, self.turns.acquire()).await.ok()?.ok()
+    /// Waits in line until a [`Loan::Turn`] can be made, and tells `borrow` whether it can. While a distant
+    /// hub, a slow sink or quiet partitions keep the loans, nobody waits.
+    pub(super) async fn take_turn(&self, borrow: impl FnOnce(bool)) {
+        let mut is_jammed = self.0.is_jammed.lock().await;
+        let has_room = || self.0.ledger.lock().has_room_for_turn();
+        let room = async {
+            while !has_room() {
+                self.0.room_made.notified().await;
+            }
+        };
+        *is_jammed = !has_room() && (*is_jammed || tokio::time::timeout(PATIENCE, room).await.is_err());
+        borrow(!*is_jammed);
     }
 
     pub(super) fn lease(&self) -> Lease {
-        let mut ledger = self.ledger.lock();
+        let mut ledger = self.0.ledger.lock();
         ledger.leases += 1;
         ledger.issued += 1;
         Lease { budget: self.clone(), id: ledger.issued, borrowed: 0, is_finishing: false }
@@ -85,8 +101,9 @@ pub(super) struct Lease {
 impl Lease {
     /// Keeps the `committed` bytes, and returns how much of `wanted` may be used in all.
     pub fn resize(&mut self, committed: usize, wanted: usize, loan: Loan) -> usize {
-        let mut ledger = self.budget.ledger.lock();
+        let mut ledger = self.budget.0.ledger.lock();
         let share = (ledger.half / ledger.leases.max(1)).max(2 * FRAME_BYTES);
+        let had_room = ledger.has_room_for_turn();
         ledger.lent -= self.borrowed;
         let lendable = match loan {
             Loan::None => 0,
@@ -98,12 +115,15 @@ impl Lease {
         let allowed = wanted.min(share + spare).max(committed);
         self.borrowed = allowed.saturating_sub(share);
         ledger.lent += self.borrowed;
+        if !had_room && ledger.has_room_for_turn() {
+            self.budget.0.room_made.notify_one();
+        }
         allowed
     }
 
     /// Whether there is room to lend, or else whether it is this lease's turn to overdraw.
     pub fn may_finish_event(&mut self) -> bool {
-        let mut ledger = self.budget.ledger.lock();
+        let mut ledger = self.budget.0.ledger.lock();
         if ledger.lent >= ledger.half && !std::mem::replace(&mut self.is_finishing, true) {
             ledger.finishing.push_back(self.id);
         }
@@ -112,12 +132,12 @@ impl Lease {
 
     pub fn end_turn(&mut self) {
         if std::mem::take(&mut self.is_finishing) {
-            self.budget.ledger.lock().finishing.retain(|id| *id != self.id);
+            self.budget.0.ledger.lock().finishing.retain(|id| *id != self.id);
         }
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.budget.ledger.lock().leases > UNCROWDED_LEASES
+        self.budget.0.ledger.lock().leases > UNCROWDED_LEASES
     }
 
     pub fn is_borrowing(&self) -> bool {
@@ -128,8 +148,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.end_turn();
-        let mut ledger = self.budget.ledger.lock();
-        ledger.leases -= 1;
-        ledger.lent -= self.borrowed;
+        self.resize(0, 0, Loan::None);
+        self.budget.0.ledger.lock().leases -= 1;
     }
 }

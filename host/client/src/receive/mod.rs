@@ -116,7 +116,8 @@ impl Receiver {
     pub async fn next_batch(&mut self) -> Result<EventBatch, Error> {
         let session = &self.session;
         if session.with(|link, _| link.awaits_turn()) {
-            self.read_in_turn().await;
+            let resume = |has_turn| session.with(|link, out| link.resume(has_turn, &mut out.bytes));
+            self.budget.take_turn(resume).await;
         }
         // Other links free memory without telling this one, so one that has none asks again by itself.
         while let Some((frames, pause)) = session.with(|link, _| {
@@ -142,14 +143,6 @@ impl Receiver {
         let chunk = session.with(|link, out| link.take(&mut out.bytes));
         let chunk = chunk.inspect_err(|error| self.connection.doubt_token(&self.audience, error))?;
         Ok(EventBatch::charged_to(chunk, session.clone()))
-    }
-
-    async fn read_in_turn(&self) {
-        let turn = self.budget.turn().await;
-        self.session.with(|link, out| link.resume(turn.is_some(), &mut out.bytes));
-        // The backlog may have ended, and others are waiting.
-        let is_over = |link: &mut Link| (link.has_news() || link.is_held_back()).then_some(());
-        let _ = tokio::time::timeout(STARVED, self.session.wait(is_over)).await;
     }
 
     /// How many events have arrived and wait to be taken.

@@ -1,13 +1,15 @@
-//! Holds the receive layer to `serde_amqp`, and to the protocol's rules.
+//! Holds the receiver's link to `serde_amqp`, and to the protocol's rules.
 
 use fe2o3_amqp_types::messaging::message::__private::Serializable;
 use fe2o3_amqp_types::messaging::{ApplicationProperties, Message, MessageAnnotations};
 use fe2o3_amqp_types::performatives::{Attach, Performative, Transfer};
 use fe2o3_amqp_types::primitives::{Binary, SimpleValue, Timestamp, Value};
+use futures_util::FutureExt;
 use hubcap_wire::frame::{self, Flow, Unit};
 use hubcap_wire::{Reader, code, write};
 use proptest::prelude::*;
 
+use super::budget::Loan;
 use super::link::Link;
 use super::*;
 use crate::FRAME_BYTES;
@@ -355,13 +357,31 @@ fn a_backlog_on_a_wide_hub_is_read_in_turns_and_never_starves() {
     assert_eq!(read_a_window(&mut peer), 12);
 }
 
-#[tokio::test]
-async fn the_wait_for_a_turn_ends_when_none_comes_free() {
+#[test]
+fn a_turn_waits_for_a_loan_to_come_back_unless_the_last_wait_was_in_vain() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let _timers = runtime.enter();
     let budget = Budget::new(48 << 20);
-    let mut held = Vec::new();
-    while let Some(turn) = budget.turn().await {
-        held.push(turn);
-    }
-    assert!(held.pop().is_some());
-    assert!(budget.turn().await.is_some());
+    let turn = || {
+        Box::pin(async {
+            let mut granted = false;
+            budget.take_turn(|has_turn| granted = has_turn).await;
+            granted
+        })
+    };
+    let borrow_everything = || {
+        let mut lease = budget.lease();
+        lease.resize(0, usize::MAX, Loan::All);
+        lease
+    };
+    let (borrower, mut waiting) = (borrow_everything(), turn());
+    assert_eq!((&mut waiting).now_or_never(), None);
+    drop(borrower);
+    assert!(runtime.block_on(waiting));
+
+    let borrower = borrow_everything();
+    assert!(!runtime.block_on(turn()));
+    assert_eq!(turn().now_or_never(), Some(false));
+    drop(borrower);
+    assert_eq!(turn().now_or_never(), Some(true));
 }
