@@ -55,8 +55,10 @@ impl Splitter {
         read: impl FnOnce(&mut Vec<u8>) -> io::Result<usize>,
     ) -> io::Result<Option<Piece>> {
         let known = self.partial.len();
-        // Never more than the limit, so that only the first line of a piece can be too long.
-        self.partial.reserve_exact(READ_BYTES.max(known / 2).min(self.limit));
+        if self.partial.capacity() - known < READ_BYTES.min(self.limit) {
+            // Never more than the limit, so that only the first line of a piece can be too long.
+            self.partial.reserve_exact(READ_BYTES.max(known / 2).min(self.limit));
+        }
         self.has_ended = read(&mut self.partial)? == 0;
         if self.has_ended {
             self.partial.push(b'\n');
