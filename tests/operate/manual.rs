@@ -22,8 +22,9 @@ fn run(script: &str) -> String {
     let project = Project::new(binary);
     project.write("my.wasm", hubcap_host::Host::EMBEDDED_CONNECTOR);
     let mut shell = Command::new("/bin/bash");
+    // A job that has only just been forked can miss a signal that it could catch.
     shell
-        .args(["-ec", &format!("trap 'kill $(jobs -p)' EXIT\n{script}")])
+        .args(["-ec", &format!("trap 'kill -KILL $(jobs -p)' EXIT\n{script}")])
         .current_dir(project.path(""))
         .env_clear()
         .envs(project.command(&[]).get_envs().filter_map(|(name, value)| Some((name, value?))))
