@@ -3,7 +3,6 @@
 //! [`Connector`] is plain Rust and reaches the outside through [`Host`], so it is tested natively.
 //! `scripts/build-guest` builds it as the WebAssembly component that `wit/` describes.
 
-mod bytes;
 mod check;
 #[cfg(target_arch = "wasm32")]
 mod component;
@@ -18,3 +17,4 @@ mod template;
 
 pub use connector::Connector;
 pub use contract::Host;
+use hubcap_wire::bytes;

@@ -139,3 +139,23 @@ fn a_mistake_in_a_flag_is_named_by_that_flag_and_nothing_is_sent() {
     }
     assert_eq!(hub.counters().connections, 0);
 }
+
+#[test]
+fn input_that_is_not_text_is_refused_and_a_file_goes_whole() {
+    let hub = Hub::start(1);
+    let project = hub.project("");
+    // An Avro container, a Protocol Buffers message that is valid UTF-8, and UTF-16.
+    let inputs: [&[u8]; 3] =
+        [b"Obj\x01\x04\x14avro\nschema\n\xc3\x28\x00", b"\n\x03abc\x10\x01\n", b"\xff\xfea\0\n\0"];
+    for input in inputs {
+        let refusal = project.run_with_input(&["send"], input).exited_with(2).stderr;
+        assert!(refusal.contains("--file") && hub.stored().is_empty(), "{refusal}");
+    }
+    project.write("file.avro", inputs[0]);
+    project.run(&["send", "--file", "file.avro"]).success();
+    project.run_with_input(&["send", "--file", "-"], inputs[1]).success();
+    assert_eq!(Vec::from_iter(hub.stored().into_iter().map(|event| event.body)), inputs[..2]);
+
+    project.write("large.bin", vec![0; (20 << 20) + 1]);
+    assert!(project.run(&["send", "--file", "large.bin"]).exited_with(2).stderr.contains("20 MiB"));
+}

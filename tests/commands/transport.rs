@@ -143,3 +143,29 @@ fn sign_in_arm_and_blob_requests_use_the_proxy_too() {
     }
     assert_eq!(blobs.requests()[0].header("authorization"), format!("Bearer {TOKEN}"));
 }
+
+#[test]
+fn a_connection_strings_transport_type_is_honoured() {
+    let hub = Hub::start(1);
+    let string = format!("{};TransportType=AmqpWebSockets", hub.connection_string());
+    assert_round_trip(&project_for(&string, ""));
+    assert_eq!(connections(&hub), [2, 0, 2]);
+    for command in ["validate", "partitions"] {
+        let conflict = project_for(&string, "transport = 'tcp'").run(&[command]).exited_with(2).stderr;
+        assert!(conflict.contains("TransportType"), "{conflict}");
+    }
+}
+
+#[test]
+fn a_connection_string_that_asks_for_what_it_cannot_give_is_refused() {
+    let hub = Hub::start(1);
+    for (part, advice) in
+        [("Authentication=Managed Identity", "`auth`"), ("TransportType=NetMessaging", "AmqpWebSockets")]
+    {
+        let refusal = project_for(&format!("{};{part}", hub.connection_string()), "")
+            .run(&["partitions"])
+            .exited_with(2)
+            .stderr;
+        assert!(refusal.contains(advice), "{refusal}");
+    }
+}

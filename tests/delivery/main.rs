@@ -6,6 +6,7 @@ mod checkpoints;
 mod cost;
 mod dead_letters;
 mod gate;
+mod moving;
 mod ownership;
 mod positions;
 mod recovery;

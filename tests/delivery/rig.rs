@@ -51,8 +51,8 @@ impl Rig {
     }
 
     pub fn on(hub: Builder) -> Self {
-        let binary = std::env::var_os("HUBCAP_BINARY").unwrap_or(env!("CARGO_BIN_EXE_hubcap").into());
-        let (hub, project) = (RUNTIME.block_on(hub.start()).unwrap(), Project::new(binary));
+        let (hub, project) =
+            (RUNTIME.block_on(hub.start()).unwrap(), Project::new(env!("CARGO_BIN_EXE_hubcap")));
         let rig = Self { hub, project, settings: Mutex::default() };
         rig.connection("connection_string", rig.hub.connection_string())
             .connection("checkpoint.interval_secs", 0.1)

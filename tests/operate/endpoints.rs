@@ -164,3 +164,18 @@ fn the_demo_serves_the_console_until_it_is_stopped() {
     assert!(server.get("/").1.contains("<title>Hubcap</title>"));
     assert!(demo.terminate().success().stdout.ends_with("lost 0\n"));
 }
+
+#[test]
+fn the_consoles_token_is_in_no_log_and_status_gives_it() {
+    for format in ["text", "json"] {
+        let site = Site::to_file("");
+        let run = site.project.spawn(&["run", "--listen", "127.0.0.1:0", "--log-format", format]);
+        assert!(!run.wait_for_stderr("Console: ").contains("token="));
+        let server = Server::announced(|| site.project.run(&["status"]).stdout);
+        assert_eq!(site.project.run(&["status", "--json"]).json()["console"], server.link);
+        let answers =
+            ["/api/status", "/api/logs"].map(|path| server.request("GET", path, Some(server.token())));
+        assert!(answers.iter().all(|(status, body)| *status == 200 && !body.contains(server.token())));
+        assert!(!run.terminate().stderr.contains(server.token()));
+    }
+}

@@ -18,8 +18,8 @@ fn commands(page: &Path) -> String {
 }
 
 fn run(script: &str) -> String {
-    let binary = Path::new(env!("CARGO_BIN_EXE_hubcap"));
-    let project = Project::new(binary);
+    let project = Project::new(env!("CARGO_BIN_EXE_hubcap"));
+    let binary = PathBuf::from(project.command(&[]).get_program());
     project.write("my.wasm", hubcap_host::Host::EMBEDDED_CONNECTOR);
     let mut shell = Command::new("/bin/bash");
     // A job that has only just been forked can miss a signal that it could catch.

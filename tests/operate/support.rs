@@ -17,12 +17,6 @@ pub struct Site {
 impl Site {
     /// `connection` goes into the connection's table, and `destination` is the whole of the pipeline's.
     pub fn new(connection: &str, destination: &str) -> Self {
-        // A copy to another hub cannot be reshaped.
-        let fields = if destination.contains("event_hub") {
-            ""
-        } else {
-            "fields.fahrenheit = 'temperature * 1.8 + 32'"
-        };
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let hub = runtime.block_on(Emulator::builder().hub(HUB, 3).start()).unwrap();
         let project = Project::new(env!("CARGO_BIN_EXE_hubcap"))
@@ -44,7 +38,7 @@ impl Site {
                 type = "consume"
                 connection = "plant"
                 filter = "temperature > 20"
-                {fields}
+                fields.fahrenheit = 'temperature * 1.8 + 32'
 
                 [pipelines.readings]
                 source = "readings"
@@ -67,7 +61,7 @@ impl Site {
 
     pub fn listen(&self) -> (Process, Server) {
         let run = self.project.spawn(&["run", "--listen", "127.0.0.1:0"]);
-        let server = Server::announced(|| run.stderr());
+        let server = Server::announced(|| self.project.run(&["status"]).stdout);
         eventually("readiness", || (server.get("/readyz").0 == 200).then_some(()));
         (run, server)
     }

@@ -165,3 +165,22 @@ fn an_address_in_a_file_is_read_again_but_must_keep_its_server() {
     eventually("the checkpoint", || (rig.checkpoints() == [0]).then_some(()));
     assert!(elsewhere.requests().is_empty() && rig.dead_letters().is_empty());
 }
+
+#[test]
+fn a_basic_password_is_hidden_when_it_is_echoed_decoded() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
+    for (status, code) in [(400, 0), (401, 1)] {
+        let server = Mock::http(move |request| {
+            let credentials =
+                BASE64_STANDARD.decode(&request.header("authorization")["Basic ".len()..]).unwrap();
+            Reply::new(status, format!("bad login {}", String::from_utf8(credentials).unwrap()))
+        });
+        let header = format!("headers.Authorization = 'Basic {}'", BASE64_STANDARD.encode("me:w1nt3r!pw"));
+        let rig = Rig::simple("", &format!("type = 'http'\nurl = '{}'\n{header}", server.url()));
+        rig.append_ids(0..1);
+        let said = rig.project.run(&["run", "--until-end"]).exited_with(code).stderr
+            + &format!("{:?}", rig.dead_letters());
+        assert!(said.contains("bad login me:***") && !said.contains("w1nt3r"), "{said}");
+    }
+}

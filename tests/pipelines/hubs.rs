@@ -1,22 +1,14 @@
 //! From one hub to another.
 
 use hubcap_wire::{code, message, write};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Rig, TRACEPARENT};
-
-const SECOND_HUB: &str = r#"
-[connections.second]
-connection_string = { env = "EVENTHUB_CONNECTION_STRING" }
-event_hub = "enriched""#;
-
-fn consume_second(rig: &Rig) -> Vec<Value> {
-    rig.project.run(&["consume", "--connection", "second", "--until-end"]).success().json_lines()
-}
+use crate::support::{COPY, Rig, TRACEPARENT};
 
 #[test]
 fn a_copy_keeps_bytes_property_types_and_both_keys() {
-    let rig = Rig::simple("", &format!("type = \"event_hub\"\nconnection = \"second\"\n{SECOND_HUB}"));
+    let rig = Rig::new(1);
+    rig.configure("", &format!("to = 'copy'{COPY}"));
     let (mut annotations, mut rest) = (Vec::new(), Vec::new());
     write::descriptor(&mut annotations, code::MESSAGE_ANNOTATIONS);
     write::map(&mut annotations, |out| {
@@ -45,9 +37,9 @@ fn a_copy_keeps_bytes_property_types_and_both_keys() {
 
     let copies = rig.stored("enriched");
     assert!(copies.len() == 1 && copies[0].encoded.ends_with(&rest));
-    let copy = &consume_second(&rig)[0];
+    let copy = &rig.copies()[0];
     assert_eq!(copy["partitionKey"], "pump-1");
-    assert_eq!(copy["systemProperties"], json!({"x-opt-kafka-key": "/wAB"}));
+    assert_eq!(copy["systemProperties"], json!({"x-opt-kafka-key": {"base64": "/wAB"}}));
 }
 
 #[test]
@@ -60,10 +52,10 @@ fn a_send_function_passes_correlation_on() {
         connection = "second"
         payload = '{"seen": ((id))}'
         partition_key = "key-((id))""#;
-    rig.configure("", &format!("{send}\n{SECOND_HUB}"));
+    rig.configure("", &format!("{send}\n{COPY}"));
     rig.append_correlated("m-1", r#"{"id":7}"#);
     rig.run_to_end();
-    let sent = &consume_second(&rig)[0];
+    let sent = &rig.copies()[0];
     assert_eq!((&sent["body"], &sent["partitionKey"]), (&json!({"seen": 7}), &json!("key-7")));
     assert_eq!((&sent["messageId"], &sent["correlationId"]), (&json!("m-1"), &json!(77)));
     assert_eq!(sent["contentType"], "application/vnd.plant+json");

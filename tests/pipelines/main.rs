@@ -4,6 +4,10 @@
 mod examples;
 mod http;
 mod hubs;
+mod masks;
+mod metadata;
+mod raw;
+mod replay;
 mod routing;
 mod shaping;
 mod splunk;

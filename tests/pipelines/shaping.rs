@@ -1,10 +1,8 @@
 //! What happens to a body between the hub and a destination.
 
-use std::io::Write;
-
 use serde_json::json;
 
-use crate::support::{Rig, numbers};
+use crate::support::{Rig, gzipped, numbers};
 
 const BODIES: &str = "type = \"file\"\npath = \"out.jsonl\"\nformat = \"body\"";
 const EVENTS: &str = "type = \"file\"\npath = \"out.jsonl\"\nformat = \"event\"";
@@ -47,11 +45,9 @@ fn bodies_are_unpacked_split_filtered_and_given_fields() {
         filter = "celsius > 20"
         fields = { fahrenheit = "celsius * 1.8 + 32", origin = "`${__inputId}/${__partitionId}`", debug = "undefined" }"#;
     let rig = Rig::simple(steps, BODIES);
-    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    packed
-        .write_all(br#"{"records":[{"celsius":10},{"z":12345678901234567890.10,"celsius":25,"debug":1}]}"#)
-        .unwrap();
-    rig.append([packed.finish().unwrap(), b"not gzip".to_vec()]);
+    let packed =
+        gzipped(r#"{"records":[{"celsius":10},{"z":12345678901234567890.10,"celsius":25,"debug":1}]}"#);
+    rig.append([packed, b"not gzip".to_vec()]);
     rig.run_to_end();
     let expected = r#"{"z":12345678901234567890.10,"celsius":25,"fahrenheit":77,"origin":"readings/0"}"#;
     assert_eq!(rig.project.read("out.jsonl").trim_end(), expected);
@@ -122,4 +118,31 @@ fn a_dry_run_shows_each_fate_and_touches_nothing() {
     assert!(lines[2]["deadLetter"].as_str().unwrap().contains("JSON"));
     assert_eq!(rig.hub.counters(), before);
     assert!(!rig.project.path("out.jsonl").exists());
+}
+
+#[test]
+fn a_body_that_is_not_an_object_is_not_filtered_out_unseen() {
+    let rig = Rig::simple("filter = 'celsius > 100'", BODIES);
+    rig.append([r#""{\"celsius\":181.5}""#, r#"[{"celsius":181.5}]"#, "181.5"]);
+    rig.run_to_end();
+    let letters = rig.dead_letters();
+    assert_eq!(letters.len(), 3);
+    for (letter, advice) in letters.iter().zip(["repair_json", "split", "_raw"]) {
+        assert!(letter["reason"].as_str().unwrap().contains(advice), "{letter}");
+    }
+    rig.deliver("filter = 'celsius > 100'\nrepair_json = true\nsplit = '.'", BODIES);
+    rig.project.run(&["dead-letters", "replay"]).exited_with(1);
+    assert_eq!(rig.project.read("out.jsonl"), "{\"celsius\":181.5}\n".repeat(2));
+}
+
+#[test]
+fn a_value_that_is_only_moved_keeps_its_digits() {
+    let rig = Rig::simple(
+        "fields = { row = 'after ?? before', more = '({...after, x: 1})', after = 'undefined' }",
+        BODIES,
+    );
+    rig.append([r#"{"after":{"id":9007199254740993}}"#]);
+    rig.run_to_end();
+    let expected = r#"{"row":{"id":9007199254740993},"more":{"id":9007199254740993,"x":1}}"#;
+    assert_eq!(rig.project.read("out.jsonl").trim_end(), expected);
 }

@@ -2,12 +2,21 @@
 
 use std::ops::Range;
 
-use hubcap_emulator::{Emulator, StoredEvent};
+use hubcap_emulator::{Builder, Emulator, StoredEvent};
 use hubcap_testkit::{Output, Project, peers};
 use hubcap_wire::{code, write};
 use serde_json::{Value, json};
 
 pub const TRACEPARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+
+/// The destination `copy`, which sends to the hub `enriched`.
+pub const COPY: &str = r#"
+    [destinations.copy]
+    type = "event_hub"
+    connection = "second"
+    [connections.second]
+    connection_string = { env = "EVENTHUB_CONNECTION_STRING" }
+    event_hub = "enriched""#;
 
 /// A namespace with the hubs `readings`, which is read, and `enriched`.
 pub struct Rig {
@@ -18,9 +27,13 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(partitions: usize) -> Self {
+        Self::on(Emulator::builder(), partitions)
+    }
+
+    pub fn on(builder: Builder, partitions: usize) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let hub = Emulator::builder().hub("readings", partitions).hub("enriched", 2);
+        let hub = builder.hub("readings", partitions).hub("enriched", 2);
         let hub = runtime.block_on(hub.start()).unwrap();
         Self { project: project_for(&hub), hub, _runtime: runtime }
     }
@@ -124,6 +137,11 @@ impl Rig {
         self.hub.append_encoded("readings", 0, &message).unwrap();
     }
 
+    /// What the hub `enriched` holds, as envelopes.
+    pub fn copies(&self) -> Vec<Value> {
+        self.project.run(&["consume", "--connection", "second", "--until-end"]).success().json_lines()
+    }
+
     pub fn stored(&self, hub: &str) -> Vec<StoredEvent> {
         self.hub.all_events(hub).unwrap()
     }
@@ -151,6 +169,68 @@ impl Rig {
     pub fn dead_letters(&self) -> Vec<Value> {
         self.project.run(&["dead-letters", "list"]).success().json_lines()
     }
+}
+
+/// An AMQP message to store. Each value is encoded.
+#[derive(Default)]
+pub struct Message<'a> {
+    pub annotations: &'a [(&'a str, Vec<u8>)],
+    /// The fields of the `properties` section, by their places.
+    pub fields: &'a [(usize, Vec<u8>)],
+    pub properties: &'a [(&'a str, Vec<u8>)],
+    pub body: &'a [u8],
+}
+
+impl Message<'_> {
+    pub fn store(&self, rig: &Rig, partition: usize) {
+        let mut out = Vec::new();
+        let map = |out: &mut Vec<u8>, entries: &[(&str, Vec<u8>)], key: fn(&mut Vec<u8>, &str)| {
+            write::map(out, |out| {
+                for (name, value) in entries {
+                    key(out, name);
+                    out.extend(value);
+                }
+                entries.len() as u32
+            });
+        };
+        write::descriptor(&mut out, code::MESSAGE_ANNOTATIONS);
+        map(&mut out, self.annotations, |out, name| write::symbol(out, name));
+        write::descriptor(&mut out, code::PROPERTIES);
+        write::list(&mut out, |out| {
+            for place in 0..13 {
+                match self.fields.iter().find(|field| field.0 == place) {
+                    Some((_, value)) => out.extend(value),
+                    None => write::null(out),
+                }
+            }
+            13
+        });
+        write::descriptor(&mut out, code::APPLICATION_PROPERTIES);
+        map(&mut out, self.properties, |out, name| write::string(out, name));
+        write::descriptor(&mut out, code::DATA);
+        write::binary(&mut out, self.body);
+        rig.hub.append_encoded("readings", partition, &out).unwrap();
+    }
+}
+
+pub fn encoded(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut out = Vec::new();
+    fill(&mut out);
+    out
+}
+
+pub fn string(text: &str) -> Vec<u8> {
+    encoded(|out| write::string(out, text))
+}
+
+pub fn binary(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    encoded(|out| write::binary(out, bytes.as_ref()))
+}
+
+pub fn gzipped(text: &str) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::Write::write_all(&mut packer, text.as_bytes()).unwrap();
+    packer.finish().unwrap()
 }
 
 pub fn project_for(hub: &Emulator) -> Project {

@@ -9,6 +9,7 @@ mod library;
 mod policy;
 mod python;
 mod reload;
+mod rules;
 mod secrets;
 mod swap_command;
 mod swap_library;

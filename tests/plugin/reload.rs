@@ -1,4 +1,4 @@
-//! SIGHUP reloads functions and routes by the steps of a swap.
+//! SIGHUP reloads functions and routes.
 
 use hubcap_testkit::{Signal, eventually};
 
@@ -35,7 +35,6 @@ fn a_bad_configuration_leaves_the_old_one_running_and_says_why() {
     for (function, reason) in [
         ("filter = ", "hubcap.toml:11"),
         ("filtre = 'n > 1'", "filtre"),
-        ("filter = 'n.missing.deeper'", "failed on recent events"),
         ("consumer_group = 'another'", "takes a restart"),
         ("[destinations.leak]\ntype = 'file'\npath = 'leak.jsonl'", "refused by policy"),
     ] {
@@ -46,4 +45,28 @@ fn a_bad_configuration_leaves_the_old_one_running_and_says_why() {
     plant.append_numbers(1..2);
     assert_eq!(plant.archived(2)[1]["body"]["n"], 1);
     assert_eq!(plant.status()["versions"]["changes"].to_string(), "[]");
+}
+
+#[test]
+fn an_odd_event_neither_undoes_a_reloaded_mask_nor_keeps_it_out() {
+    for odd_events_before in [0, 1] {
+        let plant = Plant::start(&archiving(""));
+        let mut run = plant.start_run(&[]);
+        plant.append_numbers(0..odd_events_before);
+        plant.archived(odd_events_before);
+        plant.write("hubcap.toml", archiving(r#"fields = { email = "email.replace(/.*@/, '***@')" }"#));
+        run.signal(Signal::HUP);
+        run.wait_for_stderr("reloaded");
+
+        plant.append(r#"{"n":3}"#);
+        eventually("the odd event", || {
+            (plant.status()["pipelines"][0]["totals"]["eventsDone"] == odd_events_before + 1).then_some(())
+        });
+        plant.append(r#"{"email":"someone@example.com"}"#);
+        let last = eventually("the address", || {
+            plant.archived(1).pop().filter(|record| record["body"]["email"].is_string())
+        });
+        assert_eq!(last["body"]["email"], "***@example.com");
+        assert_eq!(plant.dead_letters().len(), 1);
+    }
 }

@@ -79,7 +79,7 @@ fn a_version_that_traps_on_its_first_event_is_rolled_back_for_good() {
     let run = plant.start_run(&[]);
     let first = plant.status()["componentDigest"].clone();
     // With no recent events, nothing can show the fault beforehand.
-    plant.run(&["swap", &CHAOS]).success();
+    plant.run(&["swap", &CHAOS, "--auto-rollback"]).success();
     assert_eq!(running_name(&plant), "chaos");
 
     plant.append_numbers(0..200);
@@ -91,6 +91,28 @@ fn a_version_that_traps_on_its_first_event_is_rolled_back_for_good() {
 
     let _run = plant.start_run(&[]);
     assert_eq!(plant.status()["componentDigest"], first);
+}
+
+#[test]
+fn a_swap_rolls_back_only_if_asked_to() {
+    let plant = Plant::start(&archiving(""));
+    let _run = plant.start_run(&[]);
+    plant.run(&["swap", &CHAOS]).success();
+    plant.append("!reject");
+    plant.append(r#"{"n":1}"#);
+    assert!(is_by_chaos(&plant.archived(1)[0]));
+    eventually("the dead letter", || plant.dead_letters().pop());
+    assert_eq!(running_name(&plant), "chaos");
+}
+
+#[test]
+fn a_request_to_try_again_is_no_reason_to_roll_back() {
+    let plant = Plant::start(&archiving(""));
+    let run = plant.start_run(&[]);
+    plant.run(&["swap", &CHAOS, "--auto-rollback"]).success();
+    plant.append("!retry");
+    run.wait_for_stderr("told to retry; trying again");
+    assert_eq!((running_name(&plant), plant.archived(0)), ("chaos".into(), Vec::new()));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Swaps through the library.
 
-use hubcap_host::{Connector, Error};
+use hubcap_host::{Component, Connector, Error};
 use serde_json::json;
 
 use crate::assert_says;
@@ -15,6 +15,13 @@ async fn running(order: &str) -> (Site, Connector, Reader) {
     let mut reader = Reader::open(&connector).await;
     assert!(!reader.take(10).await.iter().any(is_by_chaos));
     (site, connector, reader)
+}
+
+async fn swap_with_auto_rollback(connector: &Connector, component: Component) {
+    connector
+        .activate_with_auto_rollback(connector.prepare(Some(component), None).await.unwrap())
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -62,7 +69,7 @@ async fn a_version_that_fails_later_is_rolled_back_and_its_events_go_to_the_old_
         [("!trap", "told to trap"), ("!reject", "told to reject"), ("!commit-ahead", "commit")]
     {
         let (site, connector, mut reader) = running("").await;
-        connector.swap(chaos().await).await.unwrap();
+        swap_with_auto_rollback(&connector, chaos().await).await;
         site.append(order);
         site.append(11);
         let records = reader.take(2).await;
@@ -77,7 +84,7 @@ async fn a_version_that_fails_later_is_rolled_back_and_its_events_go_to_the_old_
 async fn a_version_that_traps_on_its_first_send_is_rolled_back_and_the_event_is_sent_once() {
     let site = Site::start().await;
     let connector = site.built_in("trap").await;
-    connector.swap(chaos().await).await.unwrap();
+    swap_with_auto_rollback(&connector, chaos().await).await;
     connector.call("send", json!({ "body": "once" })).await.unwrap();
     assert_eq!(site.bodies("readings"), ["once"]);
     assert_ne!(connector.versions().current.name, "chaos");
@@ -88,7 +95,7 @@ async fn an_event_that_both_versions_fail_on_is_no_reason_to_roll_back() {
     let site = Site::start().await;
     let connector = site.chaotic("", "").await;
     let mut reader = Reader::open(&connector).await;
-    connector.reload(site.config("")).await.unwrap();
+    swap_with_auto_rollback(&connector, chaos().await).await;
     ["!trap", "!reject", "2"].iter().for_each(|body| site.append(body));
     assert_eq!(numbers(&reader.take(3).await), [2]);
     assert_eq!((connector.versions().changes.len(), connector.versions().on_probation), (1, true));

@@ -42,8 +42,8 @@ pub struct Connection {
     /// Defaults to `$Default`.
     #[schemars(length(min = 1, max = 50))]
     pub consumer_group: Option<String>,
-    /// AMQP over TCP, or over WebSockets on port 443.
-    pub transport: Transport,
+    /// AMQP over TCP, or over WebSockets on port 443. Defaults to the connection string's `TransportType`, or `tcp`.
+    pub transport: Option<Transport>,
     /// `http://[user:password@]host:port`, for the hub, sign-in, storage and ARM.
     pub proxy: Option<Secret>,
     /// `sb://host:port`: where the socket goes in place of the namespace.

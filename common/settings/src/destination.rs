@@ -21,7 +21,7 @@ pub enum Destination {
     SplunkHec(SplunkHec),
     /// Posts to any HTTP endpoint.
     Http(Http),
-    /// Copies events to another hub, keeping their bytes, keys and property types.
+    /// Sends records to another hub, with their events' keys and properties.
     EventHub(EventHubCopy),
     /// Appends to an Apache Iceberg table.
     Iceberg(Box<Iceberg>),
@@ -76,6 +76,8 @@ pub struct SplunkHec {
     pub host: Option<String>,
     /// How each record is written. Defaults to `event`.
     pub format: Option<Format>,
+    /// The envelope members that become indexed fields. Defaults to `partitionId`, `sequenceNumber` and `enqueuedTime`.
+    pub metadata: Option<Vec<String>>,
     /// Waits until Splunk has indexed each request. The token must have acknowledgement on.
     #[serde(default)]
     pub acknowledge: bool,
@@ -91,6 +93,23 @@ pub struct SplunkHec {
     pub ca_file: Option<PathBuf>,
     /// `http://[user:password@]host:port`.
     pub proxy: Option<Secret>,
+}
+
+impl SplunkHec {
+    /// The entries of `metadata`, or else the default ones.
+    pub fn metadata(&self) -> Vec<&str> {
+        match &self.metadata {
+            Some(names) => names.iter().map(String::as_str).collect(),
+            None => vec!["partitionId", "sequenceNumber", "enqueuedTime"],
+        }
+    }
+
+    /// `index`, `source`, `sourcetype` and `host`, where they are set.
+    pub fn templates(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let Self { index, source, sourcetype, host, .. } = self;
+        let all = [("index", index), ("source", source), ("sourcetype", sourcetype), ("host", host)];
+        all.into_iter().filter_map(|(key, template)| Some((key, template.as_deref()?)))
+    }
 }
 
 /// Posts to any HTTP endpoint.
@@ -134,7 +153,7 @@ pub enum HttpBatch {
     Single,
 }
 
-/// Copies events to another hub.
+/// Sends records to another hub.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct EventHubCopy {

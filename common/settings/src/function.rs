@@ -211,13 +211,13 @@ pub struct Consume {
     pub decode: Option<Decode>,
     /// Unpacks each body first.
     pub decompress: Option<Decompress>,
-    /// Mends the invalid JSON that some of Azure's logs hold.
+    /// Mends the invalid JSON that some of Azure's logs hold, and unwraps JSON that was encoded twice.
     pub repair_json: bool,
     /// Makes one record of each element of the array under this key.
     pub split: Option<String>,
     /// A JavaScript expression. Records for which it is false are dropped.
     pub filter: Option<String>,
-    /// Fields to set, in order, each from a JavaScript expression.
+    /// Paths to set, in order, each from a JavaScript expression.
     pub fields: IndexMap<String, String>,
     /// Labels that `status` shows. They are not added to records.
     pub tags: Vec<String>,

@@ -15,6 +15,9 @@ pub struct Pipeline {
     /// Destinations or send functions that get every record.
     #[serde(default)]
     pub to: Names,
+    /// Destinations that get every event as it came, before any step of the source.
+    #[serde(default)]
+    pub raw_to: Names,
     /// Destinations for the records that match a condition.
     #[serde(default)]
     pub routes: Vec<Route>,
@@ -30,7 +33,22 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Every destination and send function that it names, each once.
+    /// Whether it has destinations for shaped records, or says to drop them.
+    pub fn shapes(&self) -> bool {
+        !self.to.names().is_empty() || !self.routes.is_empty() || self.otherwise.is_some()
+    }
+
+    /// Whether `name` gets every event as it came.
+    pub fn is_raw(&self, name: &str) -> bool {
+        self.raw_to.names().iter().any(|raw| raw == name)
+    }
+
+    /// Its [`targets`](Self::targets) and its `raw_to`.
+    pub fn all_targets(&self) -> Vec<&str> {
+        self.targets().into_iter().chain(self.raw_to.names().iter().map(String::as_str)).collect()
+    }
+
+    /// Every destination and send function that gets shaped records, each once.
     pub fn targets(&self) -> Vec<&str> {
         let routed = self.routes.iter().flat_map(|route| route.to.names());
         let rest = self.otherwise.iter().filter(|name| *name != DROP);

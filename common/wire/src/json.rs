@@ -2,12 +2,14 @@
 //!
 //! Integers keep their digits, floating-point numbers keep a `.0`, binary is base64, timestamps are
 //! RFC 3339, UUIDs are hyphenated, and text that is not UTF-8 gets replacement characters.
+//! In metadata, binary that is printable text is a string, and other binary is `{"base64":"..."}`.
 
 use std::io::Write;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use crate::bytes::append;
 use crate::{Items, Malformed, Reader, Value};
 
 /// The deepest that an AMQP value may nest.
@@ -31,6 +33,17 @@ pub fn lossy_string(out: &mut Vec<u8>, bytes: &[u8]) {
     } else {
         escape(out, String::from_utf8_lossy(bytes).as_bytes());
     }
+    out.push(b'"');
+}
+
+/// Like [`lossy_string`], and quickest for short, plain text.
+#[inline]
+pub fn short_string(out: &mut Vec<u8>, bytes: &[u8]) {
+    if !bytes.iter().all(|byte| matches!(byte, b' '..0x7f) && !matches!(byte, b'"' | b'\\')) {
+        return lossy_string(out, bytes);
+    }
+    out.push(b'"');
+    append(out, bytes);
     out.push(b'"');
 }
 
@@ -85,7 +98,27 @@ pub fn base64(out: &mut Vec<u8>, bytes: &[u8]) {
 /// Appends an integer.
 #[inline]
 pub fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    append(out, itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// Appends Unix milliseconds as a number of seconds.
+#[inline]
+pub fn seconds(out: &mut Vec<u8>, unix_millis: i64) {
+    if unix_millis < 0 {
+        out.push(b'-');
+    }
+    let millis = unix_millis.unsigned_abs();
+    integer(out, millis / 1000);
+    if !millis.is_multiple_of(1000) {
+        let [tenths, hundredths, thousandths] = three_digits((millis % 1000) as u32);
+        out.extend_from_slice(&[b'.', tenths, hundredths, thousandths]);
+    }
+}
+
+/// A number below 1000, with leading zeros.
+#[inline(always)]
+pub(crate) fn three_digits(number: u32) -> [u8; 3] {
+    [b'0' + (number / 100) as u8, b'0' + (number / 10 % 10) as u8, b'0' + (number % 10) as u8]
 }
 
 /// Appends `"2027-01-02T10:05:00.000Z"`, or the bare number if its year would not have four digits.
@@ -102,10 +135,25 @@ pub fn timestamp(out: &mut Vec<u8>, unix_millis: i64) {
 /// If a member is damaged or nests past [`MAX_DEPTH`]. Part of the value is then in `out`.
 #[inline]
 pub fn value(out: &mut Vec<u8>, value: Value<'_>) -> Result<(), Malformed> {
-    nested(out, value, 0)
+    nested(out, value, Part::Body, 0)
 }
 
-/// Appends an encoded map as an object; no bytes make `{}`.
+/// Appends a value of an event's metadata.
+///
+/// # Errors
+/// As [`value`].
+pub fn metadata(out: &mut Vec<u8>, value: Value<'_>) -> Result<(), Malformed> {
+    nested(out, value, Part::Metadata, 0)
+}
+
+/// Where in an event a value is, which decides how binary is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Body,
+    Metadata,
+}
+
+/// Appends an encoded map of metadata as an object; no bytes make `{}`.
 ///
 /// # Errors
 /// As [`value`].
@@ -122,11 +170,10 @@ pub fn map_where(
     encoded: &[u8],
     keep: fn(Value<'_>, Value<'_>) -> bool,
 ) -> Result<(), Malformed> {
-    let entries = if encoded.is_empty() { Items::default() } else { Reader::new(encoded).map()? };
-    object(out, entries, keep, 1)
+    object(out, Reader::new(encoded).optional_map()?, keep, Part::Metadata, 1)
 }
 
-fn nested(out: &mut Vec<u8>, value: Value<'_>, depth: usize) -> Result<(), Malformed> {
+fn nested(out: &mut Vec<u8>, value: Value<'_>, part: Part, depth: usize) -> Result<(), Malformed> {
     match value {
         Value::Null => out.extend_from_slice(b"null"),
         Value::Bool(flag) => out.extend_from_slice(if flag { b"true" } else { b"false" }),
@@ -143,15 +190,23 @@ fn nested(out: &mut Vec<u8>, value: Value<'_>, depth: usize) -> Result<(), Malfo
         }
         Value::Timestamp(millis) => timestamp(out, millis),
         Value::Uuid(bytes) => uuid(out, bytes),
+        Value::Binary(bytes) if part == Part::Metadata => match value.readable_text() {
+            Some(text) => lossy_string(out, text),
+            None => {
+                out.extend_from_slice(b"{\"base64\":");
+                base64(out, bytes);
+                out.push(b'}');
+            }
+        },
         Value::Binary(bytes) | Value::Decimal(bytes) => base64(out, bytes),
         Value::String(text) | Value::Symbol(text) => lossy_string(out, text),
         _ if depth >= MAX_DEPTH => return Err(Malformed("a value is nested more than 128 deep")),
-        Value::List(items) => array(out, items, depth + 1)?,
-        Value::Array(elements) => array(out, elements, depth + 1)?,
-        Value::Map(entries) => object(out, entries, |_, _| true, depth + 1)?,
+        Value::List(items) => array(out, items, part, depth + 1)?,
+        Value::Array(elements) => array(out, elements, part, depth + 1)?,
+        Value::Map(entries) => object(out, entries, |_, _| true, part, depth + 1)?,
         Value::Described(mut reader) => {
             reader.skip()?;
-            nested(out, reader.read()?, depth + 1)?;
+            nested(out, reader.read()?, part, depth + 1)?;
         }
     }
     Ok(())
@@ -160,6 +215,7 @@ fn nested(out: &mut Vec<u8>, value: Value<'_>, depth: usize) -> Result<(), Malfo
 fn array<'a>(
     out: &mut Vec<u8>,
     members: impl Iterator<Item = Result<Value<'a>, Malformed>>,
+    part: Part,
     depth: usize,
 ) -> Result<(), Malformed> {
     out.push(b'[');
@@ -167,7 +223,7 @@ fn array<'a>(
         if index > 0 {
             out.push(b',');
         }
-        nested(out, member?, depth)?;
+        nested(out, member?, part, depth)?;
     }
     out.push(b']');
     Ok(())
@@ -177,6 +233,7 @@ fn object(
     out: &mut Vec<u8>,
     mut entries: Items<'_>,
     keep: fn(Value<'_>, Value<'_>) -> bool,
+    part: Part,
     depth: usize,
 ) -> Result<(), Malformed> {
     out.push(b'{');
@@ -188,11 +245,19 @@ fn object(
             }
             key(out, name, depth)?;
             out.push(b':');
-            nested(out, value, depth)?;
+            nested(out, value, part, depth)?;
         }
     }
     out.push(b'}');
     Ok(())
+}
+
+/// Appends a map's key as a JSON string.
+///
+/// # Errors
+/// As [`value`].
+pub fn map_key(out: &mut Vec<u8>, name: Value<'_>) -> Result<(), Malformed> {
+    key(out, name, 1)
 }
 
 /// A key that is not text becomes the text of its JSON.
@@ -200,7 +265,7 @@ fn key(out: &mut Vec<u8>, name: Value<'_>, depth: usize) -> Result<(), Malformed
     let start = out.len();
     // Each level of keys within keys would double its escapes, so allow only a few.
     let compound = matches!(name, Value::List(_) | Value::Map(_) | Value::Array(_));
-    nested(out, name, if compound { depth.max(MAX_DEPTH - 3) } else { depth })?;
+    nested(out, name, Part::Body, if compound { depth.max(MAX_DEPTH - 3) } else { depth })?;
     if out.get(start) != Some(&b'"') {
         let json = out.split_off(start);
         lossy_string(out, &json);

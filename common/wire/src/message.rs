@@ -13,6 +13,9 @@ pub const ENQUEUED_TIME: &[u8] = b"x-opt-enqueued-time";
 /// The annotation that the hub routes by.
 pub const PARTITION_KEY: &[u8] = b"x-opt-partition-key";
 
+/// The annotation that holds the key of a Kafka producer's event.
+pub const KAFKA_KEY: &[u8] = b"x-opt-kafka-key";
+
 /// Whether the hub itself writes this annotation on every event.
 #[inline]
 pub fn is_hub_annotation(key: &[u8]) -> bool {
@@ -74,6 +77,71 @@ pub fn lookup<'a>(map: &'a [u8], key: &[u8]) -> Option<Value<'a>> {
     None
 }
 
+/// Appends the entries of an encoded map that `keep` accepts, as they are encoded, and says how many.
+pub fn copy_entries(
+    out: &mut Vec<u8>,
+    map: &[u8],
+    mut keep: impl FnMut(Value<'_>, Value<'_>) -> bool,
+) -> Result<u32, Malformed> {
+    let (mut entries, mut kept) = (Reader::new(map).optional_map()?, 0);
+    while entries.remaining() > 0 {
+        let (key, value) = (entries.encoded_field()?, entries.encoded_field()?);
+        if keep(Reader::new(key).read()?, Reader::new(value).read()?) {
+            out.extend_from_slice(key);
+            out.extend_from_slice(value);
+            kept += 1;
+        }
+    }
+    Ok(kept)
+}
+
+/// The fields of the `properties` section, by their places in its list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names are those of the AMQP specification")]
+pub enum Field {
+    MessageId,
+    UserId,
+    To,
+    Subject,
+    ReplyTo,
+    CorrelationId,
+    ContentType,
+    ContentEncoding,
+    AbsoluteExpiryTime,
+    CreationTime,
+    GroupId,
+    GroupSequence,
+    ReplyToGroupId,
+}
+
+/// The encoded fields of a `properties` section. An absent one is the encoding of null.
+#[derive(Clone, Copy, Debug)]
+pub struct Fields<'a>(pub [&'a [u8]; 13]);
+
+impl<'a> Fields<'a> {
+    /// Reads the encoded list of a `properties` section; no bytes mean no section.
+    pub fn read(list: &'a [u8]) -> Result<Self, Malformed> {
+        let mut items = if list.is_empty() { Default::default() } else { Reader::new(list).list()? };
+        let mut fields = Self(Default::default());
+        for field in &mut fields.0 {
+            *field = items.encoded_field()?;
+        }
+        Ok(fields)
+    }
+
+    /// One field's value.
+    pub fn get(&self, field: Field) -> Result<Value<'a>, Malformed> {
+        self.0.get(field as usize).map_or(Ok(Value::Null), |encoded| Reader::new(encoded).read())
+    }
+
+    /// Replaces one field's encoding.
+    pub fn set(&mut self, field: Field, encoded: &'a [u8]) {
+        if let Some(slot) = self.0.get_mut(field as usize) {
+            *slot = encoded;
+        }
+    }
+}
+
 /// The fields of the `properties` section that Hubcap passes on. An absent one is null.
 #[derive(Clone, Copy, Debug)]
 pub struct Correlation<'a> {
@@ -101,7 +169,7 @@ impl<'a> Correlation<'a> {
 pub fn traceparent(application_properties: &[u8]) -> Option<&[u8]> {
     [b"traceparent".as_slice(), b"Diagnostic-Id"]
         .into_iter()
-        .find_map(|key| lookup(application_properties, key)?.text())
+        .find_map(|key| lookup(application_properties, key)?.readable_text())
 }
 
 /// Checks that `header` is at most a `properties` and then an `application-properties` section,

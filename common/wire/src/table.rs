@@ -88,7 +88,7 @@ pub struct Received {
     pub body: Span,
     /// The offset's text.
     pub offset: Span,
-    /// The partition key's text.
+    /// The partition key's text, or else that of a Kafka producer's key.
     pub key: Span,
     /// The encoded map of message annotations, if it holds more than the position and the key.
     pub annotations: Span,
@@ -178,9 +178,18 @@ impl Received {
                 (message::OFFSET, Value::String(text) | Value::Symbol(text)) => {
                     self.offset = locate(data, text)
                 }
-                (message::PARTITION_KEY, Value::String(text)) => self.key = locate(data, text),
-                (message::SEQUENCE_EPOCH, _) | (message::PARTITION_KEY, Value::Null) => {}
-                _ => self.annotations = locate(data, map),
+                (message::PARTITION_KEY, Value::String(text)) if !text.is_empty() => {
+                    self.key = locate(data, text)
+                }
+                (message::SEQUENCE_EPOCH, _) | (message::PARTITION_KEY, Value::Null | Value::String(_)) => {}
+                (name, value) => {
+                    self.annotations = locate(data, map);
+                    let is_key =
+                        name == message::PARTITION_KEY || name == message::KAFKA_KEY && self.key.is_empty();
+                    if is_key && let Some(text) = value.readable_text() {
+                        self.key = locate(data, text);
+                    }
+                }
             }
         }
         Ok(())
@@ -202,6 +211,9 @@ pub struct Outgoing {
     /// Encoded `properties` and `application-properties` sections, if any. Rows may share them.
     pub header: Span,
 }
+
+/// Comes before a destination's name, in the name of the lane that holds its records' amended events.
+pub const AMENDED_PREFIX: char = '\0';
 
 /// A record in a lane's buffer. It begins where the one before it ends.
 #[repr(C)]

@@ -67,6 +67,14 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Like [`text`](Self::text), and also binary that is printable UTF-8, as Kafka's keys and headers usually are.
+    pub fn readable_text(&self) -> Option<&'a [u8]> {
+        let Self::Binary(bytes) = *self else { return self.text() };
+        let is_printable =
+            |character: char| !character.is_control() || matches!(character, '\t' | '\n' | '\r');
+        str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_printable)).then_some(bytes)
+    }
+
     /// Any integer or timestamp that fits.
     #[inline]
     pub fn integer(&self) -> Option<i64> {
@@ -159,6 +167,12 @@ impl<'a> Reader<'a> {
             Value::Null => Ok(Items::default()),
             _ => Err(Malformed("expected a map")),
         }
+    }
+
+    /// Reads a map, or gives an empty one if nothing is left to read.
+    #[inline]
+    pub fn optional_map(&mut self) -> Result<Items<'a>, Malformed> {
+        if self.rest.is_empty() { Ok(Items::default()) } else { self.map() }
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! The rules of a connection and its checkpoint store.
 
-use hubcap_settings::{Checkpoint, Connection, DEFAULT_GROUP, StoreKind};
+use hubcap_settings::{Connection, DEFAULT_GROUP, StoreKind};
 
 use super::address::{WEB, check_url, host_of, is_bare_host};
 use super::identity::{self, is_entra, spelled};
@@ -100,14 +100,6 @@ fn check_entra(place: &Place<'_>, connection: &Connection) {
 
 fn check_store(place: &Place<'_>, connection: &Connection) {
     let store = &connection.checkpoint;
-    // The margin forgives the rounding in sums such as 3 × 0.4.
-    if store.ownership_expiry_secs < 3.0 * store.balance_interval_secs - 1e-9 {
-        let Checkpoint { ownership_expiry_secs: expiry, balance_interval_secs: interval, .. } = store;
-        place.at("ownership_expiry_secs").report(
-            format!("`ownership_expiry_secs` ({expiry}) is less than three times `balance_interval_secs` ({interval})"),
-            "Raise the expiry or lower the interval, so that one late renewal does not lose a partition.",
-        );
-    }
     if store.store == StoreKind::Blob {
         check_container(place, store.container.as_deref());
         check_blob_sign_in(place, connection);
@@ -117,6 +109,8 @@ fn check_store(place: &Place<'_>, connection: &Connection) {
             ("connection_string", store.connection_string.is_some()),
             ("account_name", store.account_name.is_some()),
             ("endpoint", store.endpoint.is_some()),
+            ("endpoint_suffix", store.endpoint_suffix.is_some()),
+            ("keep_case", store.keep_case),
             ("auth", store.identity.auth.is_some()),
         ];
         refuse_keys(place, &blob_keys, "by this store", "set store = \"blob\"");

@@ -1,6 +1,6 @@
 //! The rules of a destination.
 
-use hubcap_settings::{Catalog, DROP, Destination, Http, HttpBatch, Iceberg};
+use hubcap_settings::{Catalog, DROP, Destination, Http, HttpBatch, Iceberg, Syntax};
 
 use super::address::{WEB, check_url};
 use super::{Context, Place, identity, refuse_keys, require};
@@ -25,7 +25,12 @@ pub fn check(place: &Place<'_>, context: &Context<'_>, destination: &Destination
         }
         Destination::File(_) | Destination::Stdout(_) => {}
         Destination::SplunkHec(splunk) => {
-            check_url(place, "url", Some(&splunk.url), WEB, "https://splunk.example.com:8088")
+            check_url(place, "url", Some(&splunk.url), WEB, "https://splunk.example.com:8088");
+            let timeout = [(
+                "acknowledge_timeout_secs",
+                splunk.acknowledge_timeout_secs.is_some() && !splunk.acknowledge,
+            )];
+            refuse_keys(place, &timeout, "without acknowledgements", "set acknowledge = true");
         }
         Destination::Http(http) => check_http(place, http),
         Destination::EventHub(copy) => context.check_connection_key(place, Some(&copy.connection)),
@@ -38,6 +43,17 @@ fn check_http(place: &Place<'_>, http: &Http) {
         let shared = http.batch.is_some_and(|batch| batch != HttpBatch::Single);
         let keys = [("format", http.format.is_some()), ("batch", shared)];
         refuse_keys(place, &keys, "with `body`, which makes one request of each record", "remove `body`");
+    } else {
+        refuse_keys(
+            place,
+            &[("syntax", http.syntax != Syntax::default())],
+            "without a template",
+            "add `body`",
+        );
+    }
+    if http.body.is_some() || http.batch == Some(HttpBatch::Single) {
+        let limit = [("max_request_bytes", http.max_request_bytes.is_some())];
+        refuse_keys(place, &limit, "when each record has a request of its own", "let records share requests");
     }
     let in_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     for name in http.headers.keys().filter(|name| name.is_empty() || !name.bytes().all(in_token)) {
@@ -50,6 +66,13 @@ fn check_http(place: &Place<'_>, http: &Http) {
 
 fn check_iceberg(place: &Place<'_>, iceberg: &Iceberg) {
     identity::check(place, &iceberg.identity);
+    let is_in_azure = iceberg.warehouse.as_deref().is_some_and(|warehouse| warehouse.starts_with("abfs"));
+    let auth = [("auth", identity::is_entra(&iceberg.identity))];
+    if iceberg.storage_connection_string.is_some() {
+        refuse_keys(place, &auth, "with a storage connection string", "remove `storage_connection_string`");
+    } else if !is_in_azure {
+        refuse_keys(place, &auth, "without a warehouse in Azure", "give `warehouse` an abfss:// address");
+    }
     match iceberg.catalog {
         Catalog::Rest if iceberg.uri.is_none() => {
             require(place, "uri", "catalog = \"rest\"", "the catalog's address")

@@ -8,8 +8,8 @@ mod pipeline;
 mod report;
 mod schema;
 
-use hubcap_settings::{Connection, Decode, Function, Settings};
-pub use report::{Place, Report, did_you_mean};
+use hubcap_settings::{Decode, Function, Settings};
+pub use report::{Place, Report, choose_from, did_you_mean};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -102,12 +102,6 @@ impl<'a> Context<'a> {
     fn facts(&self, path: &[impl AsRef<str>]) -> Option<&'a SecretFacts> {
         let is_there = |facts: &&SecretFacts| facts.path.iter().eq(path.iter().map(AsRef::as_ref));
         self.secrets.iter().find(is_there).filter(|facts| facts.is_set && facts.problem.is_none())
-    }
-
-    /// The connection that a function uses.
-    fn connection_of(&self, function: &Function) -> Option<(&'a str, &'a Connection)> {
-        let named = function.common().connection.as_deref();
-        self.settings.connection(named).filter(|_| named.is_some() || self.names("connections").len() == 1)
     }
 
     /// Checks the `connection` key of the entry at `place`. It quotes nothing, as that key invites a secret.

@@ -5,8 +5,9 @@ use std::io::Read;
 use flate2::bufread::MultiGzDecoder;
 use hubcap_settings::{Decode, Decompress};
 use hubcap_wire::table::{MAX_EVENT_BYTES, Received, body};
-use hubcap_wire::{Malformed, Reader, Value, code, json as write, message};
+use hubcap_wire::{Event, Malformed, Reader, Value, code, json as write, message};
 
+use super::record::Record;
 use crate::json::{self, Document, Invalid, Parser};
 
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;
@@ -48,8 +49,6 @@ pub struct Scratch {
     unpacked: Vec<u8>,
     rewritten: Vec<u8>,
     parsers: [Parser; 2],
-    /// How many bodies were mended.
-    pub repaired: u32,
 }
 
 /// Refuses an event that the host could not read.
@@ -65,17 +64,14 @@ pub fn check_readable(event: &Received) -> Result<(), String> {
 }
 
 impl Decoder {
-    /// The body as JSON: itself, or a string of its text or base64.
+    /// The event as a record. Its body is JSON: itself, or a string of its text or base64.
     #[inline]
-    pub fn read<'a>(
-        &self,
-        scratch: &'a mut Scratch,
-        event: &Received,
-        data: &'a [u8],
-    ) -> Result<(Document<'a>, BodyFormat), String> {
-        let Scratch { sections, unpacked, rewritten, parsers: [parser, second_parser], repaired } = scratch;
-        let mut bytes = event.body.of(data);
-        if event.body_kind == body::SECTIONS {
+    pub fn read<'a>(&self, scratch: &'a mut Scratch, event: Event<'a>) -> Result<Record<'a>, String> {
+        let Scratch { sections, unpacked, rewritten, parsers: [parser, second_parser] } = scratch;
+        let record =
+            |body, format, is_reshaped| Record { original: event, amended: None, body, format, is_reshaped };
+        let mut bytes = event.body();
+        if event.row().body_kind == body::SECTIONS {
             flatten(sections, bytes).map_err(|malformed| format!("the body is {malformed}"))?;
             bytes = sections;
         }
@@ -85,24 +81,21 @@ impl Decoder {
         }
         rewritten.clear();
         if matches!(self.decode, Decode::Auto | Decode::Json) {
-            let invalid = match parser.parse(bytes, self.with_members) {
-                Ok(document) => return Ok((document, BodyFormat::Json)),
-                Err(invalid) => invalid,
-            };
-            if self.repair && matches!(invalid, Invalid::Syntax(_)) && json::repair(rewritten, bytes) {
-                // Checked twice, because a document that is returned keeps its buffer borrowed.
-                if second_parser.parse(rewritten, false).is_ok() {
-                    *repaired += 1;
-                    let document = second_parser.parse(rewritten, self.with_members);
-                    return Ok((
-                        document.map_err(|invalid| format!("the body is {invalid}"))?,
-                        BodyFormat::Json,
-                    ));
-                }
-                rewritten.clear();
+            let parsed = parser.parse(bytes, self.with_members);
+            if self.repair && mend(rewritten, second_parser, bytes, parsed) {
+                let mended = second_parser.parse(rewritten, self.with_members);
+                return Ok(record(
+                    mended.map_err(|invalid| format!("the body is {invalid}"))?,
+                    BodyFormat::Json,
+                    true,
+                ));
             }
-            if self.decode == Decode::Json || invalid == Invalid::TooDeep {
-                return Err(format!("the body is {invalid}"));
+            match parsed {
+                Ok(document) => return Ok(record(document, BodyFormat::Json, false)),
+                Err(invalid) if self.decode == Decode::Json || invalid == Invalid::TooDeep => {
+                    return Err(format!("the body is {invalid}"));
+                }
+                Err(_) => rewritten.clear(),
             }
         }
         let text = if self.decode == Decode::Bytes { None } else { simdutf8::basic::from_utf8(bytes).ok() };
@@ -111,7 +104,17 @@ impl Decoder {
             None if self.decode == Decode::Text => return Err("the body is not UTF-8 text".into()),
             None => write::base64(rewritten, bytes),
         }
-        Ok((Document::opaque(rewritten), if text.is_some() { BodyFormat::Text } else { BodyFormat::Base64 }))
+        let format = if text.is_some() { BodyFormat::Text } else { BodyFormat::Base64 };
+        Ok(record(Document::opaque(rewritten), format, false))
+    }
+}
+
+/// Puts valid JSON into `out` if `bytes` have a flaw that can be mended, or were encoded twice.
+fn mend(out: &mut Vec<u8>, parser: &mut Parser, bytes: &[u8], parsed: Result<Document<'_>, Invalid>) -> bool {
+    match parsed {
+        Ok(document) => json::unwrap(document.json).map(|unwrapped| *out = unwrapped).is_some(),
+        Err(Invalid::Syntax(_)) => json::repair(out, bytes) && parser.parse(out, false).is_ok(),
+        Err(_) => false,
     }
 }
 

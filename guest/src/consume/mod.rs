@@ -1,13 +1,16 @@
 //! `consume`: decodes, splits, shapes and routes a batch, and gives each event a verdict.
 
+mod amend;
 mod body;
+mod draft;
+mod field;
 mod forecast;
-mod metadata;
 mod record;
 mod routing;
 mod scope;
 mod shape;
 mod splunk;
+mod step;
 mod target;
 
 use std::cell::RefCell;
@@ -15,19 +18,22 @@ use std::cell::RefCell;
 use body::{BodyFormat, Decoder};
 use forecast::Forecast;
 use hubcap_settings::{self as settings, Decode, Decompress};
+use hubcap_wire::Event;
+use hubcap_wire::envelope::Metadata;
 use hubcap_wire::table::{Received, verdict};
-use metadata::Metadata;
+
 use record::Record;
 pub use routing::Routing;
 use scope::Scope;
-use shape::{Shaper, Step};
+use shape::Shaper;
+use step::Step;
 use target::Collected;
 pub use target::Writer;
 
 use crate::check::Place;
 use crate::contract::{Error, Format, Host, Rejection, Shaped};
 use crate::expression::Engine;
-use crate::json::{Document, Kind, Name, Parser};
+use crate::json::{self, Document, Kind, Name, Parser};
 
 /// The value of `split` for a body that is itself the array.
 const WHOLE_BODY: &str = ".";
@@ -44,7 +50,8 @@ pub struct Consumer {
     shaper: Shaper,
     /// For envelopes, events, bodies and originals.
     to_caller: [Routing; 4],
-    last_metadata: RefCell<metadata::Last>,
+    /// It outlives a batch, which in a trickle is one event.
+    metadata: RefCell<Metadata>,
 }
 
 /// Where the array to split is: under this key, or else along this path.
@@ -72,7 +79,7 @@ impl Consumer {
                 Writer::Original,
             ]
             .map(|writer| Routing::to_caller(name, writer)),
-            last_metadata: RefCell::default(),
+            metadata: RefCell::default(),
         }
     }
 
@@ -89,14 +96,20 @@ impl Consumer {
 
     /// How to read bodies for `routing`, or `None` if nothing looks at them.
     fn decoder(&self, routing: &Routing) -> Option<Decoder> {
-        let steps = || self.shaper.steps().chain(routing.conditions());
-        let shapes = self.split.is_some() || steps().next().is_some();
-        let strict = self.split.is_some() || steps().any(Step::reads_body);
+        let shapes = self.split.is_some() || !self.shaper.is_empty() || routing.conditions().next().is_some();
+        let strict =
+            self.split.is_some() || self.shaper.reads_body() || routing.conditions().any(Step::reads_body);
         let decode = self.decode.unwrap_or(if strict { Decode::Json } else { Decode::Auto });
         let can_refuse = matches!(decode, Decode::Json | Decode::Text) || self.decompress != Decompress::None;
         let with_members = shapes || routing.targets.iter().any(|target| target.needs_members());
-        (shapes || can_refuse || routing.targets.iter().any(|target| target.needs_body()))
-            .then_some(Decoder { decode, decompress: self.decompress, repair: self.repair, with_members })
+        let needs_body =
+            routing.targets.iter().any(|target| target.needs_body() || self.repair && target.is_hub());
+        (shapes || can_refuse || needs_body).then_some(Decoder {
+            decode,
+            decompress: self.decompress,
+            repair: self.repair,
+            with_members,
+        })
     }
 
     /// Runs consecutive events of one partition.
@@ -113,11 +126,14 @@ impl Consumer {
         let decoder = self.decoder(routing);
         let mut bodies = body::Scratch::default();
         let mut splitting = <[Parser; 2]>::default();
-        let mut last_metadata = self.last_metadata.borrow_mut();
+        let mut metadata = self.metadata.borrow_mut();
+        metadata.set_partition(partition_id);
         let mut batch = Batch {
             shaper: &self.shaper,
             routing,
-            scope: Scope::new(Metadata::new(partition_id, data, &mut last_metadata)),
+            scope: Scope::new(&mut metadata, decoder.map_or(Decode::Auto, |decoder| decoder.decode)),
+            repair: self.repair,
+            repaired: 0,
             shaping: shape::Scratch::default(),
             chosen: Vec::new(),
             collected: routing.start(events),
@@ -125,11 +141,18 @@ impl Consumer {
         let (mut verdicts, mut rejections) = (Vec::with_capacity(events.len()), Vec::new());
         for (index, event) in (0..).zip(events) {
             let outcome = body::check_readable(event).and_then(|()| {
-                let (body, format) = match &decoder {
-                    Some(decoder) => decoder.read(&mut bodies, event, data)?,
-                    None => (Document::default(), BodyFormat::Json),
+                let original = Event::new(data, event);
+                let record = match &decoder {
+                    Some(decoder) => decoder.read(&mut bodies, original)?,
+                    None => Record {
+                        original,
+                        amended: None,
+                        body: Document::default(),
+                        format: BodyFormat::Json,
+                        is_reshaped: false,
+                    },
                 };
-                let record = Record { event, body, format };
+                batch.repaired += u32::from(record.is_reshaped);
                 match &self.split {
                     Some(split) => batch.emit_elements(&mut splitting, split, index, record),
                     None => batch.emit(index, record),
@@ -145,14 +168,17 @@ impl Consumer {
                 }
             });
         }
+        let Batch { collected, repaired, .. } = batch;
+        // The sandbox's memory is limited, and the next call may be another function's.
+        metadata.shrink();
         let mut lanes = Vec::new();
-        for (target, collected) in routing.targets.iter().zip(batch.collected) {
-            lanes.extend(target.finish(host, collected)?);
+        for (target, collected) in routing.targets.iter().zip(collected) {
+            target.finish(host, collected, &mut lanes)?;
         }
         if let Some(last) = events.last() {
             host.commit(last.sequence_number())?;
         }
-        Ok(Shaped { verdicts, rejections, lanes, repaired: bodies.repaired })
+        Ok(Shaped { verdicts, rejections, lanes, repaired })
     }
 }
 
@@ -161,6 +187,9 @@ struct Batch<'a> {
     shaper: &'a Shaper,
     routing: &'a Routing,
     scope: Scope<'a>,
+    repair: bool,
+    /// How many bodies were mended.
+    repaired: u32,
     shaping: shape::Scratch,
     chosen: Vec<usize>,
     collected: Vec<Collected>,
@@ -202,10 +231,11 @@ impl Batch<'_> {
             (array.json.len() >= LARGE_ARRAY_BYTES).then(|| Forecast::new(&mut self.collected));
         let mut emitted = false;
         for element in array.values() {
-            emitted |= self.emit(
-                index,
-                Record { body: element_parser.parse(element, true).map_err(invalid)?, ..record },
-            )?;
+            let unwrapped = if self.repair { json::unwrap(element) } else { None };
+            self.repaired += u32::from(unwrapped.is_some());
+            let body =
+                element_parser.parse(unwrapped.as_deref().unwrap_or(element), true).map_err(invalid)?;
+            emitted |= self.emit(index, Record { body, is_reshaped: true, ..record })?;
             if let Some(forecast) = &mut forecast {
                 forecast.note(&mut self.collected, &array, element);
             }

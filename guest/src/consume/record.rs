@@ -1,10 +1,11 @@
 //! A record, and the formats that it is written in.
 
 use hubcap_settings::Format;
-use hubcap_wire::table::Received;
+use hubcap_wire::envelope::Metadata;
+use hubcap_wire::{Event, Malformed};
 
 use super::body::BodyFormat;
-use super::metadata::{Metadata, three_digits};
+
 use crate::bytes::{append, make_room};
 use crate::json::{self, Document, Kind, Name};
 
@@ -23,9 +24,14 @@ const MAX_MILLISECONDS: f64 = 1e14;
 /// An event's body, or one element of it, at some stage of shaping.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
-    pub event: &'a Received,
+    /// The event as it came.
+    pub original: Event<'a>,
+    /// Its metadata as `fields` left it, if they changed any.
+    pub amended: Option<Event<'a>>,
     pub body: Document<'a>,
     pub format: BodyFormat,
+    /// Whether the body says anything else than the event's own does.
+    pub is_reshaped: bool,
 }
 
 /// What the body's own `_time` turned out to be.
@@ -48,6 +54,12 @@ impl<'a> Time<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// Where to read metadata.
+    #[inline(always)]
+    pub fn event(&self) -> Event<'a> {
+        self.amended.unwrap_or(self.original)
+    }
+
     #[inline]
     pub fn time(&self) -> Time<'a> {
         let Some(value) = self.body.get(&TIME) else { return Time::Absent };
@@ -61,33 +73,23 @@ impl<'a> Record<'a> {
     /// Appends `_time` in Unix seconds.
     #[inline]
     pub fn write_time(&self, out: &mut Vec<u8>, time: Time<'_>) {
-        match (time, self.event.enqueued_time()) {
-            (Time::Seconds(seconds), _) => append(out, seconds),
-            (Time::Milliseconds(_, millis), _) => json::write_number(out, millis / 1000.0),
-            (_, millis @ ..0) => json::write_number(out, millis as f64 / 1000.0),
-            (_, millis) => {
-                json::write_integer(out, millis / 1000);
-                if millis % 1000 != 0 {
-                    let [tenths, hundredths, thousandths] = three_digits((millis % 1000) as u32);
-                    out.extend_from_slice(&[b'.', tenths, hundredths, thousandths]);
-                }
+        match time {
+            Time::Seconds(seconds) => append(out, seconds),
+            Time::Milliseconds(_, millis) => json::write_number(out, millis / 1000.0),
+            Time::Absent | Time::Unusable(_) => {
+                hubcap_wire::json::seconds(out, self.original.enqueued_time())
             }
         }
     }
 
     /// Appends the record with no line feed.
     #[inline]
-    pub fn write(
-        &self,
-        out: &mut Vec<u8>,
-        format: Format,
-        metadata: &mut Metadata<'_>,
-    ) -> Result<(), String> {
+    pub fn write(&self, out: &mut Vec<u8>, format: Format, metadata: &mut Metadata) -> Result<(), String> {
         // Without this, the last brace of a large record would double the buffer.
         make_room(out, self.body.json.len() + OVERHEAD);
         match format {
             Format::Envelope => {
-                metadata.write_envelope(out, self.event)?;
+                metadata.write_envelope(out, self.event()).map_err(unreadable)?;
                 out.extend_from_slice(b",\"bodyFormat\":");
                 append(out, self.format.json());
                 out.extend_from_slice(b",\"body\":");
@@ -142,4 +144,9 @@ impl<'a> Record<'a> {
         append(out, original);
         out.push(b'}');
     }
+}
+
+#[cold]
+pub fn unreadable(malformed: Malformed) -> String {
+    format!("the event's metadata is {malformed}")
 }

@@ -5,7 +5,7 @@ use hubcap_wire::table::Received;
 
 use super::record::Record;
 use super::scope::Scope;
-use super::shape::Step;
+use super::step::Step;
 use super::target::{Collected, Target, Writer};
 use crate::check::Place;
 use crate::expression::Engine;
@@ -43,7 +43,7 @@ impl Routing {
         let routes = pipeline.routes.iter().enumerate().filter_map(|(number, route)| {
             let place = place.at("routes").at(number).at("when");
             Some((
-                Step::compile(&place, engine, &route.when, &pipeline.source, &[])?,
+                Step::compile(&place, engine, &route.when, &pipeline.source, |_| None)?,
                 indexes(route.to.names()),
             ))
         });

@@ -1,9 +1,10 @@
 //! The names that expressions and templates see of a record.
 
+use hubcap_settings::Decode;
+use hubcap_wire::envelope::{Member, Metadata};
 use hubcap_wire::table::Span;
 
-use super::metadata::{self, Metadata};
-use super::record::{ORIGINAL_TIME, RAW, Record};
+use super::record::{ORIGINAL_TIME, RAW, Record, unreadable};
 use crate::bytes::append;
 use crate::json::{self, Kind, Name, Parser};
 use crate::template::{Parameters, Values};
@@ -13,9 +14,9 @@ use crate::template::{Parameters, Values};
 pub enum Source {
     /// A member of the body.
     Member(Name),
-    /// The result of an earlier entry of `fields`.
-    Field(usize),
-    Metadata(metadata::Member),
+    /// What the path of an entry of `fields` leads to.
+    Value,
+    Metadata(Member),
     /// The same JSON for every record.
     Constant(Vec<u8>),
     Time,
@@ -35,8 +36,8 @@ impl Source {
             "__record" | "__body" => Self::Body,
             "__bodyFormat" => Self::BodyFormat,
             "__inputId" => Self::Constant(json::quoted(input_id)),
-            _ => match metadata::MEMBERS.iter().find(|(member, _)| name.strip_prefix("__") == Some(member)) {
-                Some((_, member)) => Self::Metadata(*member),
+            _ => match name.strip_prefix("__").and_then(Member::named) {
+                Some(member) => Self::Metadata(member),
                 None => Self::Member(Name::new(name)),
             },
         }
@@ -56,17 +57,21 @@ impl Source {
     }
 }
 
-/// The results of `fields` so far.
+/// What an entry of `fields` sees besides the record.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Computed<'a> {
-    pub json: &'a [u8],
-    pub spans: &'a [Span],
+pub struct FieldInputs<'a> {
+    /// `__value`
+    pub value: &'a [u8],
+    /// An earlier field moved the body into `_raw`, where `__record` finds it.
+    pub is_wrapped: bool,
 }
 
 /// Finds the values of names. It is reused from one record to the next.
 #[derive(Debug)]
 pub struct Scope<'a> {
-    pub metadata: Metadata<'a>,
+    pub metadata: &'a mut Metadata,
+    /// How the bodies were decoded.
+    pub decode: Decode,
     /// The values that are not in the body, end to end.
     written: Vec<u8>,
     spans: Vec<Span>,
@@ -74,8 +79,8 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(metadata: Metadata<'a>) -> Self {
-        Self { metadata, written: Vec::new(), spans: Vec::new(), parser: Parser::default() }
+    pub fn new(metadata: &'a mut Metadata, decode: Decode) -> Self {
+        Self { metadata, decode, written: Vec::new(), spans: Vec::new(), parser: Parser::default() }
     }
 
     /// Calls `work` with the JSON of each source; an absent one has no bytes.
@@ -84,7 +89,7 @@ impl<'a> Scope<'a> {
         &mut self,
         record: &Record<'_>,
         sources: &[Source],
-        computed: Computed<'_>,
+        field: FieldInputs<'_>,
         work: impl FnOnce(&[&[u8]], &mut Parser) -> Result<T, String>,
     ) -> Result<T, String> {
         self.write_values(record, sources)?;
@@ -92,11 +97,12 @@ impl<'a> Scope<'a> {
         for (source, span) in sources.iter().zip(&self.spans) {
             values.push(match source {
                 Source::Member(name) => record.body.get(name).unwrap_or_default(),
-                Source::Field(index) => computed.spans.get(*index).map_or(&[], |span| span.of(computed.json)),
+                Source::Value => field.value,
                 Source::Constant(json) => json,
                 Source::Raw if record.body.kind() == Kind::Object => {
                     record.body.get(&RAW).unwrap_or_default()
                 }
+                Source::Body if field.is_wrapped => record.body.get(&RAW).unwrap_or_default(),
                 Source::Raw | Source::Body => record.body.json,
                 Source::BodyFormat => record.format.json(),
                 Source::Metadata(_) | Source::Time | Source::OriginalTime => span.of(&self.written),
@@ -114,7 +120,7 @@ impl<'a> Scope<'a> {
         sources: &[Source],
         work: impl FnOnce(&[&[u8]]) -> Result<T, String>,
     ) -> Result<T, String> {
-        self.with_values(record, sources, Computed::default(), |given, parser| {
+        self.with_values(record, sources, FieldInputs::default(), |given, parser| {
             let mut values = Values::new();
             parameters.bind(&mut values, parser, |index, _| {
                 given.get(index).copied().filter(|json| !json.is_empty())
@@ -130,7 +136,9 @@ impl<'a> Scope<'a> {
         for source in sources {
             let start = out.len();
             match source {
-                Source::Metadata(member) => self.metadata.write(out, record.event, *member)?,
+                Source::Metadata(member) => {
+                    self.metadata.write(out, record.event(), *member).map_err(unreadable)?
+                }
                 Source::Time => record.write_time(out, record.time()),
                 Source::OriginalTime => {
                     append(

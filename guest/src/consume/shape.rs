@@ -1,104 +1,51 @@
-//! `filter`, `fields` and a route's `when`.
+//! A consume function's `filter` and `fields`.
 
 use hubcap_settings::Consume;
-use hubcap_wire::table::Span;
 
-use super::body::BodyFormat;
+use super::draft::Draft;
+use super::field::Field;
 use super::record::{RAW, Record};
-use super::scope::{Computed, Scope, Source};
-use crate::bytes::append;
+use super::scope::Scope;
+use super::step::Step;
 use crate::check::Place;
-use crate::expression::{Engine, Expression};
-use crate::json::{Builder, Document, Kind, Name};
-
-/// An expression, and what its names mean.
-pub struct Step {
-    /// How an error names it.
-    label: String,
-    expression: Expression,
-    sources: Vec<Source>,
-}
-
-impl Step {
-    /// Compiles an expression that sees the results of the `earlier` fields.
-    pub fn compile(
-        place: &Place<'_>,
-        engine: &mut Engine,
-        source: &str,
-        input_id: &str,
-        earlier: &[Field],
-    ) -> Option<Self> {
-        let expression = engine.compile(place, source)?;
-        let meaning = |name: &str| match earlier.iter().position(|field| field.name.as_str() == name) {
-            Some(index) => Source::Field(index),
-            None => Source::of(name, input_id),
-        };
-        let sources = expression.inputs.iter().map(|input| meaning(&input.name)).collect();
-        Some(Self { label: place.to_string(), expression, sources })
-    }
-
-    /// Whether it needs the body to be JSON.
-    pub fn reads_body(&self) -> bool {
-        let mut inputs = self.sources.iter().zip(&self.expression.inputs);
-        inputs.any(|(source, input)| {
-            matches!(source, Source::Member(_) | Source::Body | Source::Time | Source::OriginalTime)
-                && input.is_data
-        })
-    }
-
-    #[inline]
-    pub fn test(&self, scope: &mut Scope<'_>, record: &Record<'_>) -> Result<bool, String> {
-        scope.with_values(record, &self.sources, Computed::default(), |values, _| {
-            self.expression.test(values).map_err(|thrown| self.threw(&thrown))
-        })
-    }
-
-    #[cold]
-    fn threw(&self, thrown: &str) -> String {
-        format!("{} threw {thrown}", self.label)
-    }
-}
-
-/// An entry of `fields`.
-pub struct Field {
-    name: Name,
-    step: Step,
-}
+use crate::expression::Engine;
+use crate::json::Kind;
 
 /// A consume function's expressions.
 pub struct Shaper {
     filter: Option<Step>,
     fields: Vec<Field>,
+    /// A field decides what becomes of a body that is not an object.
+    sets_raw: bool,
 }
 
 /// Buffers that are reused from one record to the next.
 #[derive(Debug, Default)]
 pub struct Scratch {
+    draft: Draft,
     result: Vec<u8>,
-    results: Vec<u8>,
-    spans: Vec<Span>,
-    /// The index of each member that a field replaces, and of that field if it goes there.
-    replaced: Vec<(usize, Option<usize>)>,
-    added: Vec<usize>,
-    object: Builder,
 }
 
 impl Shaper {
     pub fn compile(place: &Place<'_>, engine: &mut Engine, input_id: &str, function: &Consume) -> Self {
         let filter = function.filter.as_ref();
         let filter =
-            filter.and_then(|source| Step::compile(&place.at("filter"), engine, source, input_id, &[]));
+            filter.and_then(|source| Step::compile(&place.at("filter"), engine, source, input_id, |_| None));
         let mut fields = Vec::new();
-        for (name, source) in &function.fields {
-            let step = Step::compile(&place.at("fields").at(name), engine, source, input_id, &fields);
-
-            fields.extend(step.map(|step| Field { name: Name::new(name), step }));
+        for (path, source) in &function.fields {
+            let field = Field::compile(&place.at("fields").at(path), engine, source, input_id, &fields);
+            fields.extend(field);
         }
-        Self { filter, fields }
+        Self { filter, sets_raw: fields.iter().any(|field| field.sets_key(RAW.as_str())), fields }
     }
 
-    pub fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.filter.iter().chain(self.fields.iter().map(|field| &field.step))
+    pub fn is_empty(&self) -> bool {
+        self.filter.is_none() && self.fields.is_empty()
+    }
+
+    /// Whether it needs the body to be JSON.
+    pub fn reads_body(&self) -> bool {
+        self.filter.as_ref().is_some_and(Step::reads_body) || self.fields.iter().any(Field::reads_body)
     }
 
     /// The record with its fields set, or `None` if the filter drops it.
@@ -117,70 +64,24 @@ impl Shaper {
         if self.fields.is_empty() {
             return Ok(Some(record));
         }
-        self.compute(scratch, scope, &record)?;
-        Ok(Some(Record { body: self.merge(scratch, record.body), format: BodyFormat::Json, ..record }))
+        self.set_fields(scratch, scope, record)?;
+        Ok(Some(scratch.draft.view(record)))
     }
 
-    fn compute(
+    fn set_fields(
         &self,
         scratch: &mut Scratch,
         scope: &mut Scope<'_>,
-        record: &Record<'_>,
+        record: Record<'_>,
     ) -> Result<(), String> {
-        let Scratch { result, results, spans, .. } = scratch;
-        results.clear();
-        spans.clear();
-        for Field { step, .. } in &self.fields {
-            result.clear();
-            scope.with_values(
-                record,
-                &step.sources,
-                Computed { json: results, spans },
-                |values, parser| {
-                    step.expression.evaluate(result, values, parser).map_err(|thrown| step.threw(&thrown))
-                },
-            )?;
-            spans.push(Span::between(results.len(), results.len() + result.len()));
-            append(results, result);
+        scratch.draft.clear();
+        for field in &self.fields {
+            if record.body.kind() != Kind::Object && !self.sets_raw {
+                field.step.check_members(scope.decode, &record)?;
+                field.check_masks(scope.decode, &record)?;
+            }
+            field.apply(&mut scratch.draft, &mut scratch.result, scope, record)?;
         }
         Ok(())
-    }
-
-    /// The body's members in their order, some replaced or removed, and then the new fields.
-    fn merge<'a>(&self, scratch: &'a mut Scratch, body: Document<'_>) -> Document<'a> {
-        let Scratch { results, spans, replaced, added, object, .. } = scratch;
-        replaced.clear();
-        added.clear();
-        for (index, field) in self.fields.iter().enumerate() {
-            let (before, mut end) = (replaced.len(), body.len());
-            while let Some(member) = body.position(&field.name, end) {
-                replaced.push((member, None));
-                end = member;
-            }
-            match replaced.get_mut(before..).and_then(<[_]>::last_mut) {
-                Some((_, first)) => *first = Some(index),
-                None => added.push(index),
-            }
-        }
-        replaced.sort_unstable();
-        let push_field = |object: &mut Builder, index: usize| {
-            if let (Some(field), Some(span)) = (self.fields.get(index), spans.get(index)) {
-                object.push(&field.name, span.of(results));
-            }
-        };
-        object.clear();
-        if body.kind() == Kind::Object {
-            let mut kept = 0;
-            for &(member, field) in &*replaced {
-                object.copy(body, kept..member);
-                field.into_iter().for_each(|index| push_field(object, index));
-                kept = member + 1;
-            }
-            object.copy(body, kept..body.len());
-        } else if self.fields.iter().all(|field| field.name != RAW) {
-            object.push(&RAW, body.json);
-        }
-        added.iter().for_each(|index| push_field(object, *index));
-        object.finish()
     }
 }

@@ -1,14 +1,13 @@
 //! A record as an event of Splunk's HTTP Event Collector.
 
 use hubcap_settings::{Format, SplunkHec, Syntax};
-use hubcap_wire::json as write;
+use hubcap_wire::envelope::Member;
+use hubcap_wire::splunk::{self, IndexedField};
 
-use super::metadata::{MEMBERS, Member};
-use super::record::Record;
+use super::record::{Record, unreadable};
 use super::scope::{Scope, Source};
-use crate::bytes::{append, same};
-use crate::check::Place;
-use crate::json::{self, Kind, Parser};
+use crate::check::{Place, choose_from};
+use crate::json::{self, Kind};
 use crate::template::{Compiler, Output, Parameters, Template};
 
 /// A compiled `splunk_hec` destination.
@@ -18,35 +17,42 @@ pub struct Splunk {
     /// `index` and its like.
     keys: Vec<(&'static str, Template)>,
     pub parameters: Parameters,
-}
-
-/// Buffers that are reused from one record to the next.
-#[derive(Debug, Default)]
-pub struct Scratch {
-    value: Vec<u8>,
-    parser: Parser,
-    /// The last map of metadata that was flattened, and the fields that it gave.
-    map: (Option<Member>, Vec<u8>),
-    flattened: Vec<u8>,
+    indexed: Vec<IndexedField>,
 }
 
 impl Splunk {
     pub fn compile(place: &Place<'_>, settings: &SplunkHec) -> Self {
         let mut compiler = Compiler::new(Syntax::Slots, Parameters::optional());
-        let SplunkHec { index, source, sourcetype, host, .. } = settings;
-        let keys = [("index", index), ("source", source), ("sourcetype", sourcetype), ("host", host)]
-            .into_iter()
-            .filter_map(|(key, source)| {
-                Some((key, compiler.compile(&place.at(key), source.as_ref()?, Output::Text)))
-            })
+        let keys = settings
+            .templates()
+            .map(|(key, source)| (key, compiler.compile(&place.at(key), source, Output::Text)))
             .collect();
-        Self { format: settings.format.unwrap_or(Format::Event), keys, parameters: compiler.finish(place) }
+        let mut indexed = Vec::new();
+        for (index, name) in settings.metadata().into_iter().enumerate() {
+            match IndexedField::parse(name) {
+                Some(field) => indexed.push(field),
+                None => {
+                    let known: Vec<_> = Member::all().map(|(name, _)| name).collect();
+                    place
+                        .at("metadata")
+                        .at(index)
+                        .report("this is not a member of the envelope", choose_from(name, &known));
+                }
+            }
+        }
+        Self {
+            format: settings.format.unwrap_or(Format::Event),
+            keys,
+            parameters: compiler.finish(place),
+            indexed,
+        }
     }
 
+    /// `text` is a spare buffer.
     pub fn write(
         &self,
         out: &mut Vec<u8>,
-        scratch: &mut Scratch,
+        text: &mut Vec<u8>,
         scope: &mut Scope<'_>,
         sources: &[Source],
         record: &Record<'_>,
@@ -55,13 +61,13 @@ impl Splunk {
         record.write_time(out, record.time());
         scope.with_parameters(record, &self.parameters, sources, |values| {
             for (key, template) in &self.keys {
-                scratch.value.clear();
-                template.render(&mut scratch.value, values)?;
+                text.clear();
+                template.render(text, values)?;
                 // Without the key, Splunk uses the token's default.
-                if !scratch.value.is_empty() {
+                if !text.is_empty() {
                     out.push(b',');
                     json::write_key(out, key.as_bytes());
-                    json::write_string(out, &scratch.value);
+                    json::write_string(out, text);
                 }
             }
             Ok(())
@@ -69,55 +75,11 @@ impl Splunk {
         out.extend_from_slice(b",\"event\":");
         let format =
             if self.format == Format::Body && is_blank(record) { Format::Event } else { self.format };
-        record.write(out, format, &mut scope.metadata)?;
-        out.extend_from_slice(b",\"fields\":{");
-        for (name, member) in MEMBERS {
-            scratch.value.clear();
-            scope.metadata.write(&mut scratch.value, record.event, member)?;
-            match Kind::of(&scratch.value) {
-                Kind::Null => {}
-                Kind::Object => append(out, scratch.flatten(name, member)?),
-                _ => {
-                    json::write_key(out, name.as_bytes());
-                    write_field(out, &scratch.value);
-                }
-            }
-        }
-        out.pop();
-        out.extend_from_slice(b"}}");
+        record.write(out, format, scope.metadata)?;
+        splunk::write_fields(out, &self.indexed, scope.metadata, record.event()).map_err(unreadable)?;
+        out.push(b'}');
         Ok(())
     }
-}
-
-impl Scratch {
-    /// The object in `self.value` as fields named `prefix.key`, since indexed fields cannot nest.
-    fn flatten(&mut self, prefix: &str, member: Member) -> Result<&[u8], String> {
-        if self.map.0 != Some(member) || !same(&self.map.1, &self.value) {
-            let map =
-                self.parser.parse(&self.value, true).map_err(|invalid| format!("`{prefix}` is {invalid}"))?;
-            self.flattened.clear();
-            for entry in map.members() {
-                for piece in [b"\"", prefix.as_bytes(), b".", entry.key, b"\":"] {
-                    append(&mut self.flattened, piece);
-                }
-                write_field(&mut self.flattened, entry.value);
-            }
-            self.map.0 = Some(member);
-            std::mem::swap(&mut self.map.1, &mut self.value);
-        }
-        Ok(&self.flattened)
-    }
-}
-
-/// Appends a value as a string, and a comma.
-#[inline]
-fn write_field(out: &mut Vec<u8>, value: &[u8]) {
-    match Kind::of(value) {
-        Kind::String => append(out, value),
-        Kind::Number => json::write_string(out, value),
-        _ => write::lossy_string(out, value),
-    }
-    out.push(b',');
 }
 
 /// Whether Splunk might refuse the body alone as a blank event.

@@ -1,5 +1,6 @@
 //! JavaScript expressions on QuickJS. Each is compiled once, as a function of the names that it reads.
 
+mod digits;
 mod names;
 
 use std::cell::Cell;
@@ -144,11 +145,16 @@ impl Expression {
         if let (Some(path), [root]) = (&self.path, values)
             && let Some(value) = parser.reach(root, path)
         {
-            // A number would lose digits on its way through JavaScript.
+            // The text is copied, so it keeps its key order and escapes.
             append(out, value);
             return Ok(());
         }
-        guarded(&self.context, |ctx| write_json(out, ctx, self.call(ctx, values)?))
+        let run = |out: &mut Vec<u8>, values: &[&[u8]]| {
+            guarded(&self.context, |ctx| write_json(out, ctx, self.call(ctx, values)?))
+        };
+        let start = out.len();
+        run(out, values)?;
+        digits::restore(out, start, values, run)
     }
 
     #[inline]

@@ -181,7 +181,7 @@ const fn head_of(mut bytes: &[u8]) -> (u64, u64) {
     (head, mask)
 }
 
-/// An object being written, with its members' places, so that it need not be scanned.
+/// A document being written, with its members' places, so that it need not be scanned.
 #[derive(Debug, Default)]
 pub struct Builder {
     json: Vec<u8>,
@@ -190,10 +190,28 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// Begins a new object.
     pub fn clear(&mut self) {
         self.json.clear();
         self.starts.clear();
         self.escaped_keys = false;
+    }
+
+    /// Replaces it with a finished copy of `document`.
+    pub fn load(&mut self, document: Document<'_>) {
+        self.clear();
+        self.json.extend_from_slice(document.json);
+        self.starts.extend_from_slice(document.starts);
+        self.escaped_keys = document.escaped_keys;
+    }
+
+    /// Lets a finished object take more members.
+    pub fn reopen(&mut self) {
+        if self.starts.is_empty() {
+            self.json.clear();
+        } else {
+            self.json.pop();
+        }
     }
 
     /// Returns where the next member starts.
@@ -224,11 +242,15 @@ impl Builder {
         append(&mut self.json, from.run(run));
     }
 
-    pub fn finish(&mut self) -> Document<'_> {
+    pub fn finish(&mut self) {
         if self.json.is_empty() {
             self.separate();
         }
         self.json.push(b'}');
+    }
+
+    /// What was finished or loaded.
+    pub fn document(&self) -> Document<'_> {
         Document { json: &self.json, starts: &self.starts, escaped_keys: self.escaped_keys }
     }
 }

@@ -3,6 +3,7 @@
 mod block;
 mod compact;
 mod document;
+mod path;
 mod repair;
 mod scan;
 #[cfg(test)]
@@ -12,9 +13,11 @@ mod text;
 use compact::compact;
 pub use document::{Builder, Document, Name};
 use hubcap_wire::json as write;
-pub use repair::repair;
+pub use hubcap_wire::json::short_string as write_string;
+pub use path::{Edit, Step, parse_path};
+pub use repair::{repair, unwrap};
 pub use scan::Invalid;
-pub use text::{append_text, inside, number, text, write_integer, write_key, write_number, write_string};
+pub use text::{append_text, holds_json, inside, number, text, write_key, write_number};
 
 /// The type of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,9 @@
-//! Mends the ways in which Azure's own logs fail to be JSON.
+//! Mends the ways in which Azure's own logs, and producers that encode twice, fail to send plain JSON.
 
 use hubcap_wire::json as write;
 
 use super::scan::{escape_length, scan};
+use super::{Kind, Parser, holds_json, text};
 use crate::bytes::since;
 
 /// Appends `broken` with double quotes for single ones, control characters and stray backslashes
@@ -32,6 +33,21 @@ pub fn repair(out: &mut Vec<u8>, broken: &[u8]) -> bool {
         };
     }
     true
+}
+
+/// The object or array inside a JSON string, however often it was encoded, if it is valid or can be mended.
+pub fn unwrap(string: &[u8]) -> Option<Vec<u8>> {
+    let mut parser = Parser::default();
+    let mut inner = Some(string).filter(|string| holds_json(string))?.to_vec();
+    while let Ok(document) = parser.parse(&inner, false) {
+        match document.kind() {
+            Kind::String => inner = text(document.json).into_owned(),
+            Kind::Array | Kind::Object => return Some(inner),
+            _ => return None,
+        }
+    }
+    let mut mended = Vec::new();
+    (repair(&mut mended, &inner) && parser.parse(&mended, false).is_ok()).then_some(mended)
 }
 
 /// Copies the rest of a string that `quote` opened, and returns what follows it.

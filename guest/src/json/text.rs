@@ -69,6 +69,24 @@ fn code_unit(escape: &[u8]) -> Option<u16> {
     u16::from_str_radix(str::from_utf8(escape.strip_prefix(b"\\u")?.get(..4)?).ok()?, 16).ok()
 }
 
+/// Whether text begins as a JSON object does, or as an array that can hold one, perhaps in quotes.
+fn looks_like_json(text: &[u8]) -> bool {
+    let wrapping = super::trim(text).iter().take_while(|byte| b"\"\\".contains(byte)).count();
+    match since(super::trim(text), wrapping) {
+        [b'{', ..] => true,
+        [b'[', rest @ ..] => {
+            matches!(rest.trim_ascii_start(), [b'{' | b'[' | b'"' | b'\\' | b'\'', ..])
+                || super::Parser::default().parse(text, false).is_ok()
+        }
+        _ => false,
+    }
+}
+
+/// Whether a value is a string that holds a JSON object or array, as it is when it was encoded twice.
+pub fn holds_json(value: &[u8]) -> bool {
+    Kind::of(value) == Kind::String && looks_like_json(&text(value))
+}
+
 /// The nearest double to a number, or `None` for any other value.
 #[inline]
 pub fn number(value: &[u8]) -> Option<f64> {
@@ -78,35 +96,12 @@ pub fn number(value: &[u8]) -> Option<f64> {
 /// Appends a double as JavaScript would: whole numbers have no fraction, and what is not finite is null.
 pub fn write_number(out: &mut Vec<u8>, number: f64) {
     if number.fract() == 0.0 && number.abs() < 1e18 {
-        write_integer(out, number as i64);
+        write::integer(out, number as i64);
     } else if number.is_finite() {
         append(out, zmij::Buffer::new().format_finite(number).as_bytes());
     } else {
         out.extend_from_slice(b"null");
     }
-}
-
-/// Appends an integer.
-#[inline]
-pub fn write_integer(out: &mut Vec<u8>, number: i64) {
-    append(out, itoa::Buffer::new().format(number).as_bytes());
-}
-
-/// Appends bytes that ought to be UTF-8 as a string. It is quickest for short, plain ones.
-#[inline]
-pub fn write_string(out: &mut Vec<u8>, bytes: &[u8]) {
-    if !is_plain(bytes) {
-        return write::lossy_string(out, bytes);
-    }
-    out.push(b'"');
-    append(out, bytes);
-    out.push(b'"');
-}
-
-/// Whether `bytes` are ASCII that a string holds without escapes.
-#[inline(always)]
-fn is_plain(bytes: &[u8]) -> bool {
-    bytes.iter().all(|byte| matches!(byte, b' '..0x7f) && !matches!(byte, b'"' | b'\\'))
 }
 
 /// Appends `"key":` for a key that is already escaped.

@@ -1,12 +1,13 @@
 //! The `properties` and `application-properties` sections of an event to send.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hubcap_settings::{self as settings, ParameterType};
 use hubcap_wire::write::{self, Compound};
 use hubcap_wire::{Reader, Value, code, json as write_json};
 use smallvec::SmallVec;
 
 use crate::check::Place;
-use crate::json::{self, Document, Kind, Parser};
+use crate::json::{self, Document, Kind, Name, Parser};
 use crate::template::{Compiler, Output, Template};
 
 /// The names under which Microsoft's SDKs look for the W3C trace context.
@@ -255,8 +256,13 @@ fn write_properties(out: &mut Vec<u8>, properties: Document<'_>, trace: Option<&
 }
 
 fn property(out: &mut Vec<u8>, key: &[u8], value: &[u8]) -> Result<(), String> {
-    let refuse = |what: &str| format!("the property `{}` is {what}", String::from_utf8_lossy(key));
     write::string(out, key);
+    write_property_value(out, key, value)
+}
+
+/// Appends the AMQP value for the JSON `value` of the property `key`.
+pub fn write_property_value(out: &mut Vec<u8>, key: &[u8], value: &[u8]) -> Result<(), String> {
+    let refuse = |what: &str| format!("the property `{}` is {what}", String::from_utf8_lossy(key));
     match Kind::of(value) {
         Kind::Null => write::null(out),
         Kind::Boolean => write::boolean(out, value == b"true"),
@@ -269,7 +275,16 @@ fn property(out: &mut Vec<u8>, key: &[u8], value: &[u8]) -> Result<(), String> {
             let long = str::from_utf8(value).ok().and_then(|digits| digits.parse().ok());
             write::long(out, long.ok_or_else(|| refuse("too large for a 64-bit integer"))?);
         }
+        Kind::Object if let Some(bytes) = marked_binary(value) => write::binary(out, &bytes),
         nested => return Err(refuse(&format!("{nested}, which Event Hubs does not take"))),
     }
     Ok(())
+}
+
+/// The bytes of `{"base64": "..."}`, which is how a received property that is binary reads.
+fn marked_binary(object: &[u8]) -> Option<Vec<u8>> {
+    static BASE64: Name = Name::fixed("\"base64\"");
+    let mut parser = Parser::default();
+    let object = parser.parse(object, true).ok().filter(|object| object.len() == 1)?;
+    BASE64_STANDARD.decode(json::text(object.get(&BASE64)?)).ok()
 }

@@ -4,7 +4,7 @@ mod calls;
 mod header;
 
 use header::Header;
-pub use header::Inherited;
+pub use header::{Inherited, write_property_value};
 use hubcap_settings::{self as settings, PartitionId, TemplateFormat};
 use hubcap_wire::table::{self, Span};
 

@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod digits;
 mod expressions;
+mod paths;
 mod pipelines;
 mod records;
 mod sending;

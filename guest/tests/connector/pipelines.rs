@@ -64,10 +64,11 @@ fn an_event_rejected_halfway_leaves_nothing_behind() {
     let kept = [r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":5}"#];
     assert_eq!(consumed.shaped.verdicts, [EMITTED, REJECTED, EMITTED]);
     assert_eq!(consumed.lines("file"), kept);
-    assert_eq!(consumed.records("copy"), [(0, ""), (2, "")]);
+    assert_eq!(consumed.records("copy"), [(0, ""), (0, ""), (2, "")]);
+    assert_eq!(consumed.amended_bodies("copy"), kept);
     assert_eq!(consumed.host.sent.iter().map(Sent::text).collect::<Vec<_>>(), kept);
     assert_eq!(consumed.host.sent.iter().map(|sent| sent.origin).collect::<Vec<_>>(), [0, 0, 2]);
-    assert_eq!((consumed.host.sends, consumed.shaped.lanes.len()), (1, 2));
+    assert_eq!((consumed.host.sends, consumed.shaped.lanes.len()), (1, 3));
 }
 
 #[test]
@@ -106,7 +107,16 @@ fn a_whole_record_keeps_its_bytes() {
 
 #[test]
 fn splunk_gets_complete_events_with_flat_fields() {
-    let splunk = json!({ "type": "splunk_hec", "url": "https://splunk:8088", "token": "", "index": "main", "host": "((device))" });
+    let metadata = [
+        "partitionId",
+        "sequenceNumber",
+        "offset",
+        "enqueuedTime",
+        "partitionKey",
+        "properties",
+        "systemProperties",
+    ];
+    let splunk = json!({ "type": "splunk_hec", "url": "https://splunk:8088", "token": "", "index": "main", "host": "((device))", "metadata": metadata });
     let event = Event::bare()
         .annotation("iothub-connection-device-id", string("sensor-01"))
         .properties(&[("line", encoded(|out| write::long(out, 3)))])

@@ -76,8 +76,8 @@ fn all_metadata_reaches_expressions_and_the_envelope() {
         "partitionId": "0", "sequenceNumber": 41, "offset": "8192", "enqueuedTime": "2027-01-02T10:05:00.000Z", "partitionKey": "k",
         "properties": { "Diagnostic-Id": "00-trace", "at": "2027-01-02T10:05:00.000Z", "ratio": 2.0 },
         "messageId": "abababab-abab-abab-abab-abababababab", "correlationId": "c", "contentType": "text/plain", "traceparent": "00-trace",
-        "systemProperties": { "iothub-connection-device-id": "sensor-01", "never-seen": 5, "x-opt-kafka-key": "AQI=" },
-        "bodyFormat": "json", "body": { "seen": ["sensor-01", 5, 2, "c"] },
+        "systemProperties": { "iothub-connection-device-id": "sensor-01", "never-seen": 5, "x-opt-kafka-key": { "base64": "AQI=" } },
+        "bodyFormat": "json", "body": { "seen": ["sensor-01", 5, 2.0, "c"] },
     });
     assert_eq!(line, expected);
 }

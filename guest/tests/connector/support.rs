@@ -237,6 +237,20 @@ impl Consumed {
         records
     }
 
+    /// The body of each message that stands in for a record's event.
+    pub fn amended_bodies(&self, target: &str) -> Vec<&str> {
+        let name = format!("{}{target}", table::AMENDED_PREFIX);
+        let (lane, mut start) = (self.shaped.lanes.iter().find(|lane| lane.target == name).unwrap(), 0);
+        let body = |row: &[u32]| {
+            let message = Received::index(
+                &lane.data[..row[1] as usize],
+                std::mem::replace(&mut start, row[1] as usize),
+            );
+            str::from_utf8(message.body.of(&lane.data)).unwrap()
+        };
+        lane.table.chunks(2).map(body).collect()
+    }
+
     /// The JSON lines of a lane.
     pub fn lines(&self, target: &str) -> Vec<&str> {
         let lines: Vec<_> =

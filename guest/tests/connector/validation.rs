@@ -116,7 +116,7 @@ fn connections_follow_their_rules() {
             ".checkpoint.account_name",
             "Entra ID",
         ),
-        (blob(json!({ "ownership_expiry_secs": 29 })), ".checkpoint.ownership_expiry_secs", "three times"),
+        (plain(json!({ "checkpoint": { "keep_case": true } })), ".checkpoint.keep_case", "not used"),
     ] {
         assert_one(
             &problems(json!({ "connections": { "c": connection } }), vec![]),
@@ -190,6 +190,8 @@ fn functions_follow_their_rules() {
         (read(json!({ "start_position": "yesterday" })), ".start_position", "a time"),
         (read(json!({ "filter": "a >" })), ".filter", "SyntaxError"),
         (read(json!({ "fields": { "x": "1), (2" } })), ".fields.x", "not open"),
+        (read(json!({ "fields": { "a[x]": "1" } })), ".fields.a[x]", "not a path"),
+        (read(json!({ "fields": { "__partitionKey.a": "1" } })), ".fields.__partitionKey.a", "no members"),
         (read(json!({ "decode": "text", "split": "records" })), ".split", "needs a JSON body"),
     ] {
         assert_one(
@@ -202,11 +204,29 @@ fn functions_follow_their_rules() {
 
 #[test]
 fn destinations_follow_their_rules() {
+    let splunk = |keys| with(json!({ "type": "splunk_hec", "url": "https://splunk", "token": "" }), keys);
     for (destination, path, words) in [
         (json!({ "type": "file", "path": "x", "fromat": null }), ".fromat", "Did you mean `format`?"),
         (json!({ "type": "splunk_hec", "url": "splunk:8088", "token": "" }), ".url", "https://"),
         (json!({ "type": "http", "url": "", "body": "x", "format": "event" }), ".format", "with `body`"),
         (json!({ "type": "http", "url": "", "body": "x", "batch": "array" }), ".batch", "with `body`"),
+        (json!({ "type": "http", "url": "", "syntax": "handlebars" }), ".syntax", "not used"),
+        (
+            json!({ "type": "http", "url": "", "batch": "single", "max_request_bytes": 2000 }),
+            ".max_request_bytes",
+            "not used",
+        ),
+        (splunk(json!({ "acknowledge_timeout_secs": 5 })), ".acknowledge_timeout_secs", "acknowledge = true"),
+        (
+            splunk(json!({ "metadata": ["offset", "partitionKy"] })),
+            ".metadata.1",
+            "Did you mean `partitionKey`?",
+        ),
+        (
+            json!({ "type": "iceberg", "table": "a.b", "warehouse": "w", "auth": "managed_identity" }),
+            ".auth",
+            "not used",
+        ),
         (json!({ "type": "iceberg", "table": "a.b" }), "", "needs `warehouse`"),
         (json!({ "type": "iceberg", "table": "a.b", "catalog": "rest" }), "", "needs `uri`"),
         (
@@ -243,58 +263,13 @@ fn pipelines_follow_their_rules() {
         (json!({ "to": "read" }), ".to", "takes no records"),
         (json!({ "to": null }), "", "`otherwise`"),
         (json!({ "routes": [{ "when": "a b", "to": "out" }] }), ".routes.0.when", "SyntaxError"),
-        (json!({ "to": ["again"] }), ".to.0", "allow_loop"),
-        (json!({ "otherwise": "copy" }), ".otherwise", "allow_loop"),
+        (
+            json!({ "to": null, "raw_to": "out", "routes": [{ "when": "a", "to": "again" }] }),
+            "",
+            "`otherwise`",
+        ),
     ] {
         assert_one(&check(keys), &format!("pipelines.p{path}"), words);
     }
-    assert!(check(json!({ "to": ["again", "copy"], "allow_loop": true })).is_empty());
-}
-
-#[test]
-fn two_pipelines_never_share_checkpoints_or_evict_each_other() {
-    let check = |connection, second| {
-        let read = json!({ "type": "consume", "environment": "prod" });
-        let settings = json!({
-            "connections": { "c": with(json!({ "connection_string": "" }), connection) },
-            "functions": { "a": read, "b": with(read.clone(), second) },
-            "pipelines": { "p": { "source": "a", "otherwise": "drop" }, "q": { "source": "b", "otherwise": "drop" } },
-        });
-        problems(settings, vec![])
-    };
-    let blob = || json!({ "checkpoint": { "store": "blob", "container": "abc", "connection_string": "" } });
-    assert_one(
-        &check(blob(), json!({ "consumer_group": "$default" })),
-        "pipelines.q.source",
-        "share one set of checkpoints",
-    );
-    assert_one(&check(json!({ "receive": { "owner_level": 1 } }), json!({})), "pipelines.q.source", "evict");
-    assert!(check(blob(), json!({ "consumer_group": "second" })).is_empty());
-    assert!(check(blob(), json!({ "environment": "test" })).is_empty());
-    assert!(check(json!({}), json!({})).is_empty());
-}
-
-#[test]
-fn a_copy_may_not_pass_on_what_the_source_leaves_out() {
-    let check = |read, routing| {
-        let settings = json!({
-            "connections": { "c": { "connection_string": "" }, "other": { "connection_string": "" } },
-            "functions": { "read": with(json!({ "type": "consume", "connection": "c" }), read) },
-            "destinations": { "out": { "type": "stdout" }, "copy": { "type": "event_hub", "connection": "other" } },
-            "pipelines": { "p": with(json!({ "source": "read", "to": ["out", "copy"] }), routing) },
-        });
-        problems(settings, vec![])
-    };
-    let routed = || json!({ "to": "out", "routes": [{ "when": "a", "to": "copy" }] });
-    for (read, routing, words) in [
-        (json!({ "fields": { "card": "undefined" } }), json!({}), "`card`"),
-        (json!({ "fields": { "card": "test ? card : undefined" } }), json!({}), "`card`"),
-        (json!({ "fields": { "card": "'***'" } }), json!({ "to": "copy" }), "change nothing"),
-        (json!({ "split": "r", "filter": "a" }), json!({}), "`split`"),
-        (json!({ "split": "r" }), routed(), "`split`"),
-    ] {
-        assert_one(&check(read, routing), "pipelines.p", words);
-    }
-    assert!(check(json!({ "split": "r", "fields": { "b": "a === undefined" } }), json!({})).is_empty());
-    assert!(check(json!({ "filter": "a" }), routed()).is_empty());
+    assert!(check(json!({ "to": null, "raw_to": "copy" })).is_empty());
 }

@@ -64,7 +64,7 @@ pub enum Command {
     Demo(Demo),
     /// Serves a local Event Hubs on loopback, and prints its connection string
     Emulator(Emulator),
-    /// Sends BODY, or else one event per non-empty line of stdin
+    /// Sends BODY or a file as one event, or else one event per non-empty line of stdin
     Send(Send),
     /// Prints records as JSON lines, without ownership or checkpoints
     Consume(Consume),
@@ -86,7 +86,7 @@ pub enum Command {
     Status(Status),
     /// Prints a live sample of a running pipeline's records
     Tap(Tap),
-    /// Shows, resets or imports checkpoints
+    /// Shows, resets, moves or imports checkpoints
     #[command(subcommand)]
     Checkpoints(Checkpoints),
     /// Lists or replays the events that could not be delivered
@@ -136,6 +136,9 @@ pub struct Emulator {
 pub struct Send {
     /// The body of one event
     pub body: Option<String>,
+    /// Sends this whole file as one event; - is stdin
+    #[arg(long, value_name = "PATH", conflicts_with = "body")]
+    pub file: Option<PathBuf>,
     /// Events with one key stay in order on one partition
     #[arg(long, value_name = "K", conflicts_with = "partition_id")]
     pub partition_key: Option<String>,
@@ -249,9 +252,12 @@ pub struct Swap {
     /// Only runs it on recent batches, and shows how its output differs
     #[arg(long)]
     pub dry_run: bool,
-    /// Skips the trial and the automatic rollback, for a version that is meant to reject more
+    /// Skips the trial, for a version that is meant to reject more
     #[arg(long, conflicts_with = "dry_run")]
     pub force: bool,
+    /// Goes back to the old component if the new one soon fails on an event that the old one handles
+    #[arg(long, conflicts_with_all = ["dry_run", "force"])]
+    pub auto_rollback: bool,
 }
 
 #[derive(Args)]
@@ -296,6 +302,13 @@ pub enum Checkpoints {
         /// Moves only this partition; repeat it for more
         #[arg(long, value_name = "N")]
         partition_id: Vec<String>,
+    },
+    /// Gives a renamed pipeline its checkpoints, dead letters and table positions
+    Move {
+        /// The pipeline's old name, or its folder under checkpoints/ in the state folder
+        old: String,
+        /// A key under [pipelines]
+        new: String,
     },
     /// Takes over the checkpoints of Logstash, old Azure Functions or an EventProcessorHost
     Import {

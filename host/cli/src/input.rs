@@ -1,7 +1,7 @@
 //! Reads a file or stdin in large pieces, and hands each piece on as soon as it arrives.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
@@ -27,6 +27,8 @@ pub enum Pieces {
 pub struct Reader {
     source: OwnedFd,
     splitter: Splitter,
+    /// Lines are sent as they are, so nothing else would notice that binary input was cut apart.
+    must_be_text: bool,
     /// Only wakes us, and never reads. It is made at the first wait, since a regular file cannot be watched.
     watcher: Option<pipe::Receiver>,
 }
@@ -48,8 +50,15 @@ impl Reader {
             let read = |buffer: &mut Vec<u8>| {
                 Ok(retry_on_intr(|| rustix::io::read(&self.source, spare_capacity(buffer)))?)
             };
-            if let Some(piece) = self.splitter.fill(read)? {
-                return Ok(Some(piece));
+            match self.splitter.fill(read) {
+                Ok(None) => {}
+                Ok(Some(piece)) if self.must_be_text && !is_text(&piece.data) => {
+                    return Err(not_text("it is not text"));
+                }
+                Err(error) if self.must_be_text && error.kind() == io::ErrorKind::InvalidData => {
+                    return Err(not_text(error));
+                }
+                piece => return piece,
             }
         }
         Ok(None)
@@ -75,13 +84,61 @@ impl Reader {
     }
 }
 
+/// Whether `bytes` have no control character that text never has. Text in an older encoding than UTF-8 passes.
+fn is_text(bytes: &[u8]) -> bool {
+    // A fold has no early exit, so it is vectorised.
+    !bytes.iter().fold(false, |found, byte| found | (*byte < 0x07) | (byte.wrapping_sub(0x0e) < 0x0d))
+}
+
+fn not_text(cause: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!(
+        "{cause}. Only text is cut into lines; to send a whole file as one event, use --file"
+    ))
+}
+
 /// Opens the file, or stdin for `-`.
+fn open(path: &Path) -> Outcome<OwnedFd> {
+    match path.to_str() {
+        Some("-") => io::stdin().as_fd().try_clone_to_owned().map_err(|error| unreadable(&error)),
+        _ => Ok(File::open(path)
+            .map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?
+            .into()),
+    }
+}
+
+fn read_lines(path: &Path, must_be_text: bool) -> Outcome<Pieces> {
+    Ok(Pieces::Read(Reader {
+        source: open(path)?,
+        splitter: Splitter::new(MAX_EVENT_BYTES),
+        must_be_text,
+        watcher: None,
+    }))
+}
+
+/// The lines of a file, or of stdin for `-`.
 pub fn read(path: &Path) -> Outcome<Pieces> {
-    let source = match path.to_str() {
-        Some("-") => io::stdin().as_fd().try_clone_to_owned().map_err(|error| unreadable(&error))?,
-        _ => File::open(path).map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?.into(),
-    };
-    Ok(Pieces::Read(Reader { source, splitter: Splitter::new(MAX_EVENT_BYTES), watcher: None }))
+    read_lines(path, false)
+}
+
+/// Like [`read`], and stops at input that is not text.
+pub fn read_text(path: &Path) -> Outcome<Pieces> {
+    read_lines(path, true)
+}
+
+/// All of a file as one piece.
+pub fn read_whole(path: &Path) -> Outcome<Pieces> {
+    let mut body = Vec::new();
+    File::from(open(path)?)
+        .take(MAX_EVENT_BYTES as u64 + 1)
+        .read_to_end(&mut body)
+        .map_err(|error| unreadable(&error))?;
+    if body.len() > MAX_EVENT_BYTES {
+        return Err(Failure::Usage(format!(
+            "{} is larger than the limit of 20 MiB for an event",
+            path.display()
+        )));
+    }
+    Ok(just(Piece::of_one(body)))
 }
 
 pub fn just(piece: Piece) -> Pieces {

@@ -19,13 +19,9 @@ pub struct Piece {
 }
 
 impl Piece {
-    pub fn of_one(text: &str) -> Self {
-        Self {
-            data: text.into(),
-            lines: std::iter::once(0..text.len()).collect(),
-            numbers: vec![1],
-            too_long: None,
-        }
+    pub fn of_one(body: impl Into<Vec<u8>>) -> Self {
+        let data = body.into();
+        Self { lines: std::iter::once(0..data.len()).collect(), data, numbers: vec![1], too_long: None }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reads Event Hubs connection strings.
 
+use hubcap_settings::Transport;
 use secrecy::SecretString;
 use url::Url;
 
@@ -42,6 +43,8 @@ pub struct ConnectionString {
     pub entity_path: Option<String>,
     /// `UseDevelopmentEmulator=true`: the only thing that turns TLS off.
     pub emulator: bool,
+    /// Its `TransportType`, if it has one.
+    pub transport: Option<Transport>,
     pub(crate) access: Access,
 }
 
@@ -76,6 +79,18 @@ impl ConnectionString {
             }
             (None, None) => return Err(invalid("has no Endpoint")),
         };
+        if get("Authentication").is_some() {
+            return Err(invalid(
+                "has an Authentication, which Hubcap takes from `auth` instead; in place of the string, set \
+                 auth = \"managed_identity\", `namespace_host` and `event_hub`",
+            ));
+        }
+        let transport = match get("TransportType").map(str::to_ascii_lowercase).as_deref() {
+            None => None,
+            Some("amqp" | "amqptcp") => Some(Transport::Tcp),
+            Some("amqpwebsockets") => Some(Transport::Websocket),
+            Some(_) => return Err(invalid("has a TransportType that is neither Amqp nor AmqpWebSockets")),
+        };
         let access = match (get("SharedAccessKeyName"), get("SharedAccessKey"), get("SharedAccessSignature"))
         {
             (Some(name), Some(key), None) => Access::Key { name: name.to_owned(), key: key.into() },
@@ -91,6 +106,7 @@ impl ConnectionString {
             endpoint,
             entity_path: get("EntityPath").map(str::to_owned),
             emulator: get("UseDevelopmentEmulator").is_some_and(|flag| flag.eq_ignore_ascii_case("true")),
+            transport,
             access,
         })
     }

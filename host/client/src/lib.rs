@@ -23,8 +23,9 @@ mod tokens;
 pub use client::{Client, ClientOptions, Counters};
 pub use connection_string::{ConnectionString, Endpoint};
 pub use error::{Error, ErrorKind};
+pub use hubcap_wire::Event;
 pub use management::{HubInfo, PartitionInfo};
-pub use receive::{Budget, Event, EventBatch, Position, ReceiveOptions, Receiver};
+pub use receive::{Budget, EventBatch, Position, ReceiveOptions, Receiver};
 pub use send::{Failure, Fate, OutgoingBatch, OutgoingEvent, Patience, Producer, Receipt, SendReport};
 pub use token::{SharedAccess, Token, TokenKind, TokenSource};
 

@@ -16,6 +16,8 @@ pub struct HubAddress {
     pub hub: String,
     /// Off only for an emulator.
     pub tls: bool,
+    /// What carries AMQP.
+    pub transport: Transport,
     /// The connection string, when that is how it signs in.
     pub connection_string: Option<ConnectionString>,
 }
@@ -47,14 +49,28 @@ impl HubAddress {
                 .transpose()?,
             hub: hub.ok_or("no hub is named: set event_hub, or add EntityPath to the connection string")?,
             tls: !connection_string.as_ref().is_some_and(|parsed| parsed.emulator),
+            transport: transport(connection, connection_string.as_ref())?,
             connection_string,
         })
     }
 
     /// The host and port that the socket goes to.
-    pub fn socket(&self, transport: Transport) -> (&str, u16) {
+    pub fn socket(&self) -> (&str, u16) {
         let endpoint = self.custom_endpoint.as_ref().unwrap_or(&self.namespace);
-        (&endpoint.host, endpoint.port_for(self.tls, transport))
+        (&endpoint.host, endpoint.port_for(self.tls, self.transport))
+    }
+}
+
+/// The transport that the connection or its string names.
+pub(crate) fn transport(
+    connection: &Connection,
+    string: Option<&ConnectionString>,
+) -> Result<Transport, String> {
+    match (connection.transport, string.and_then(|string| string.transport)) {
+        (Some(key), Some(in_string)) if key != in_string => {
+            Err("`transport` differs from the connection string's TransportType".into())
+        }
+        (key, in_string) => Ok(key.or(in_string).unwrap_or_default()),
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::redact::{self, Redacted, Unset};
 use crate::source::Source;
-use crate::{Policy, Problem, Problems, reach, usable};
+use crate::{Policy, Problem, Problems, reach, rules, usable};
 
 /// The largest configuration or policy.
 pub const MAX_CONFIG_BYTES: usize = 1 << 20;
@@ -106,6 +106,16 @@ impl Config {
     /// Everything in `settings` that `policy` does not grant. It touches no network.
     pub fn refusals(&self, settings: &Settings, policy: &Policy) -> Vec<Problem> {
         self.locate(reach::refusals(settings, policy))
+    }
+
+    /// Where `settings` would lose, repeat or expose events, whichever connector runs them.
+    pub fn hazards(&self, settings: &Settings, redacted: &Redacted) -> Vec<Problem> {
+        self.locate(rules::hazards(settings, &redacted.secrets))
+    }
+
+    /// The unknown keys and names. The built-in connector reports these itself, with suggestions.
+    pub fn unknowns(&self, settings: &Settings, redacted: &Redacted) -> Vec<Problem> {
+        self.locate(rules::unknowns(settings, &redacted.unknown_keys))
     }
 
     /// What only the host can find wrong with `settings`, and would otherwise find at first use.

@@ -1,7 +1,7 @@
 //! Reads Hubcap's configuration and policy files.
 //!
-//! The connector decides whether a configuration is valid. This crate does what the connector must
-//! not: it keeps the secrets, knows files and lines, and checks a configuration against a policy.
+//! The connector checks its own settings. This crate does what cannot be left to a connector: it keeps the
+//! secrets, knows files and lines, and checks the policy and the rules that protect events and checkpoints.
 
 mod address;
 mod config;
@@ -11,6 +11,7 @@ mod policy;
 mod problem;
 mod reach;
 mod redact;
+mod rules;
 mod source;
 mod usable;
 

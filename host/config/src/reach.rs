@@ -95,7 +95,7 @@ impl Check<'_> {
     fn connection(&mut self, connection: &Connection) {
         let hub = || {
             let address = HubAddress::of(connection)?;
-            let (host, port) = address.socket(connection.transport);
+            let (host, port) = address.socket();
             Ok(Peer { host: host.to_owned(), port, is_tls: address.tls })
         };
         let key = |usual| if connection.custom_endpoint.is_some() { "custom_endpoint" } else { usual };

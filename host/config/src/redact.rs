@@ -23,6 +23,8 @@ pub struct Redacted {
     pub json: String,
     /// What is known of each secret.
     pub secrets: Vec<SecretFacts>,
+    /// The place of each key that the schema does not have.
+    pub unknown_keys: Vec<Vec<String>>,
 }
 
 /// What is known of a secret.
@@ -50,8 +52,13 @@ pub enum Unset {
 }
 
 pub(crate) fn redact(config: &Value, base: &Path, policy: &Policy, unset: Unset) -> Redacted {
-    let mut walk = Walk { base, policy, unset, path: Vec::new(), secrets: Vec::new() };
-    Redacted { json: walk.copy(config, &SCHEMA).to_string(), secrets: walk.secrets }
+    let mut walk =
+        Walk { base, policy, unset, path: Vec::new(), secrets: Vec::new(), unknown_keys: Vec::new() };
+    Redacted {
+        json: walk.copy(config, &SCHEMA).to_string(),
+        secrets: walk.secrets,
+        unknown_keys: walk.unknown_keys,
+    }
 }
 
 struct Walk<'a> {
@@ -60,6 +67,7 @@ struct Walk<'a> {
     unset: Unset,
     path: Vec<String>,
     secrets: Vec<SecretFacts>,
+    unknown_keys: Vec<Vec<String>>,
 }
 
 impl Walk<'_> {
@@ -76,7 +84,10 @@ impl Walk<'_> {
                     self.path.push(key.clone());
                     let copy = match member_schema(&shapes, table.get("type"), key) {
                         Some(schema) => self.copy(member, schema),
-                        None => Value::Null,
+                        None => {
+                            self.unknown_keys.push(self.path.clone());
+                            Value::Null
+                        }
                     };
                     self.path.pop();
                     (key.clone(), copy)
@@ -85,10 +96,13 @@ impl Walk<'_> {
             }
             Value::Array(items) => {
                 let schema = shapes.iter().find_map(|shape| shape.get("items").or(anything_under(shape)));
-                items
-                    .iter()
-                    .map(|item| schema.map_or(Value::Null, |schema| self.copy(item, schema)))
-                    .collect()
+                let copy_item = |(index, item): (usize, &Value)| {
+                    self.path.push(index.to_string());
+                    let copy = schema.map_or(Value::Null, |schema| self.copy(item, schema));
+                    self.path.pop();
+                    copy
+                };
+                items.iter().enumerate().map(copy_item).collect()
             }
             Value::String(text) if self.is_misplaced_secret(text) => "<a secret in the wrong place>".into(),
             other => other.clone(),

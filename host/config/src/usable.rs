@@ -1,7 +1,9 @@
 //! Finds the addresses and certificate files that the connector accepts and the host could not use.
 
+use hubcap_client::ConnectionString;
 use hubcap_net::Network;
 use hubcap_settings::{Destination, Settings};
+use secrecy::ExposeSecret;
 
 /// Each problem's path, message and fix.
 pub(crate) fn problems(settings: &Settings, reads_files: bool) -> Vec<(Vec<String>, String, String)> {
@@ -23,6 +25,11 @@ pub(crate) fn problems(settings: &Settings, reads_files: bool) -> Vec<(Vec<Strin
             if let Err(error) = address {
                 report(&[&["connections", label], keys].concat(), error.to_string(), "use an https address");
             }
+        }
+        let string = connection.connection_string.as_ref().and_then(|secret| secret.read().ok());
+        let string = string.and_then(|text| ConnectionString::parse(text.expose_secret()).ok());
+        if let Err(conflict) = crate::address::transport(connection, string.as_ref()) {
+            report(&["connections", label, "transport"], conflict, "remove one of the two");
         }
         ca_files.push(("connections", label, &connection.ca_file));
     }

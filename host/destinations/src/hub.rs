@@ -48,10 +48,12 @@ impl Destination for Copy {
 
 impl Writer for Forwarder {
     fn write(&mut self, Records { events, lane }: Records) -> Confirmation {
-        let mut indexes: Vec<usize> = lane.records().map(|(index, _)| index).collect();
-        indexes.dedup();
-        self.send(OutgoingBatch::copies(
-            indexes.into_iter().filter_map(|index| Some((index as u32, events.get(index)?))),
-        ))
+        let mut previous = None;
+        let copies = lane.records().enumerate().filter_map(|(place, (index, _))| {
+            // An event that no step changed goes once, however many records stand for it.
+            let is_repeat = lane.amended(place).is_none() && previous.replace(index) == Some(index);
+            Some((index as u32, lane.event(place, &events).filter(|_| !is_repeat)?))
+        });
+        self.send(OutgoingBatch::copies(copies))
     }
 }

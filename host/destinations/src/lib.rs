@@ -17,6 +17,7 @@ use std::time::Duration;
 
 pub use hub::Forwarder;
 use hubcap_host::settings::Destination as Settings;
+use hubcap_host::store::Scope;
 use hubcap_host::{Confirmation, Connector, Error, EventBatch, Health, Lane, Place, Refusal};
 use tokio_util::sync::CancellationToken;
 
@@ -107,14 +108,31 @@ pub async fn open(
         #[cfg(feature = "iceberg")]
         Settings::Iceberg(table) => Arc::new(table::Iceberg::open(table, connector)?),
         #[cfg(not(feature = "iceberg"))]
-        Settings::Iceberg(_) => {
-            return Err(Error::Invalid(
-                "this build has no Iceberg support; in Hubcap's source folder, run: \
-                 cargo install --locked --path host/cli --features iceberg"
-                    .into(),
-            ));
-        }
+        Settings::Iceberg(_) => return Err(lacks_iceberg()),
     })
+}
+
+/// Gives the pipeline of `scope` the positions that a destination keeps for `former`. Says whether there were any.
+#[cfg_attr(not(feature = "iceberg"), allow(unused_variables))]
+pub async fn move_positions(
+    settings: &Settings,
+    connector: &Connector,
+    former: &str,
+    scope: &Scope,
+) -> Result<bool, Error> {
+    match settings {
+        #[cfg(feature = "iceberg")]
+        Settings::Iceberg(table) => table::move_positions(table, connector, former, scope).await,
+        #[cfg(not(feature = "iceberg"))]
+        Settings::Iceberg(_) => Err(lacks_iceberg()),
+        _ => Ok(false),
+    }
+}
+
+#[cfg(not(feature = "iceberg"))]
+fn lacks_iceberg() -> Error {
+    let install = "cargo install --locked --path host/cli --features iceberg";
+    Error::Invalid(format!("this build has no Iceberg support; in Hubcap's source folder, run: {install}"))
 }
 
 /// A setting in seconds. Validation may have been another component's, so the range is kept here too.

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use hubcap_wire::{Value, json};
 
-/// A value as the envelope shows it, without quotes. Null and damaged values give nothing.
+/// A value as text. Binary that is not printable is base64. Null and damaged values give nothing.
 pub(crate) fn text(value: Value<'_>) -> Option<Cow<'_, str>> {
     match value {
         Value::Null => None,
-        Value::String(text) | Value::Symbol(text) => Some(String::from_utf8_lossy(text)),
+        _ if let Some(text) = value.readable_text() => Some(String::from_utf8_lossy(text)),
         _ => {
             let mut written = Vec::new();
             json::value(&mut written, value).ok()?;

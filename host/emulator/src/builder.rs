@@ -24,6 +24,7 @@ pub struct Builder {
     hubs: Vec<(String, usize)>,
     groups: Vec<String>,
     any_group: bool,
+    created_at: Option<i64>,
     tls_names: Vec<String>,
     retention: Retention,
     credentials: Credentials,
@@ -37,6 +38,7 @@ impl Default for Builder {
             hubs: Vec::new(),
             groups: Vec::new(),
             any_group: false,
+            created_at: None,
             tls_names: vec!["localhost".into(), "127.0.0.1".into()],
             retention: Retention { bytes_per_hub: 512 << 20, events_per_partition: usize::MAX },
             credentials: Credentials::default(),
@@ -79,6 +81,12 @@ impl Builder {
     /// Serves groups that nobody created, as some Azure namespaces are reported to.
     pub fn any_group(mut self) -> Self {
         self.any_group = true;
+        self
+    }
+
+    /// When the hubs were created, in Unix milliseconds, so that state from an earlier run is for the same hubs.
+    pub fn created_at(mut self, unix_millis: i64) -> Self {
+        self.created_at = Some(unix_millis);
         self
     }
 
@@ -149,7 +157,12 @@ impl Builder {
             if hubs.iter().any(|hub| hub.name.eq_ignore_ascii_case(name)) {
                 return Err(Error::Setting(format!("hub '{name}' is declared twice")));
             }
-            hubs.push(Arc::new(Hub::new(name.clone(), *partitions, self.retention, self.switches.now())?));
+            hubs.push(Arc::new(Hub::new(
+                name.clone(),
+                *partitions,
+                self.retention,
+                self.created_at.unwrap_or(self.switches.now()),
+            )?));
         }
         let mut groups = vec!["$default".to_owned()];
         for name in self.groups.iter().filter(|name| !name.eq_ignore_ascii_case("$Default")) {

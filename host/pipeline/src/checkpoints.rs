@@ -119,7 +119,7 @@ pub async fn import(
     Ok(imported)
 }
 
-async fn open_unowned(
+pub(crate) async fn open_unowned(
     connector: &Connector,
     source: &Source,
     hub: &Hub,

@@ -1,11 +1,14 @@
 //! Lists a pipeline's dead letters, and delivers them again.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::try_join_all;
 use hubcap_host::store::{Access, DeadLetter};
-use hubcap_host::{Connector, Delivery, Error, EventBatch, Health, Place, Refusal, Sink, Source};
+use hubcap_host::{
+    Connector, Delivery, Error, EventBatch, Health, Lane, Place, Refusal, Shaped, Sink, Source,
+};
 
 use crate::fan_out::{Destinations, FanOut, send_target};
 
@@ -44,6 +47,8 @@ pub struct Listed {
 pub struct Replayed {
     /// Letters that went through, and were removed.
     pub replayed: usize,
+    /// Letters whose event the pipeline now drops, and which were removed.
+    pub dropped: usize,
     /// Letters that failed again, and were kept with their new reason.
     pub remaining: usize,
 }
@@ -54,7 +59,11 @@ pub async fn list(
     pipeline: &str,
     mut visit: impl FnMut(Listed) -> bool,
 ) -> Result<(), Error> {
-    let store = connector.store(&Source::Pipeline(pipeline.to_owned()), Access::Inspect).await?;
+    let source = Source::Pipeline(pipeline.to_owned());
+    let store = connector.store(&source, Access::Inspect).await?;
+    connector
+        .warn_of_hidden_dead_letters(&source, &*store, &connector.unclaimed(&source, None, None).await?)
+        .await?;
     for group in store.dead_letter_groups().await? {
         if !store.dead_letters(&group).await?.into_iter().all(|letter| visit(listed(pipeline, letter))) {
             break;
@@ -92,24 +101,34 @@ pub async fn replay(connector: &Connector, pipeline: &str) -> Result<Replayed, E
     for group in store.dead_letter_groups().await? {
         let (letters, mut remaining) = (store.dead_letters(&group).await?, Vec::new());
         for alike in letters.chunk_by(|a, b| (&a.target, a.hub_created_at) == (&b.target, b.hub_created_at)) {
-            remaining.extend(deliver(connector, &source, &sink, alike).await?);
+            let Delivered { kept, dropped } = deliver(connector, &source, &sink, alike).await?;
+            let failed = kept.chunk_by(|a, b| a.sequence_number == b.sequence_number).count();
+            outcome.replayed += alike.len().saturating_sub(failed + dropped);
+            outcome.dropped += dropped;
+            remaining.extend(kept);
         }
         store.replace_dead_letters(&group, &remaining).await?;
-        outcome.replayed += letters.len().saturating_sub(remaining.len());
+
         outcome.remaining += remaining.len();
     }
     Ok(outcome)
 }
 
-/// Returns the letters that failed again. All of `letters` have the same partition, hub and target.
+#[derive(Default)]
+struct Delivered {
+    kept: Vec<DeadLetter>,
+    dropped: usize,
+}
+
+/// All of `letters` have the same partition, hub and target.
 async fn deliver(
     connector: &Connector,
     source: &Source,
     sink: &FanOut,
     letters: &[DeadLetter],
-) -> Result<Vec<DeadLetter>, Error> {
+) -> Result<Delivered, Error> {
     let Some(DeadLetter { partition, hub_created_at, target, .. }) = letters.first().cloned() else {
-        return Ok(Vec::new());
+        return Ok(Delivered::default());
     };
     let mut events = EventBatch::from_messages(letters.iter().map(|letter| letter.message.as_slice()));
     events
@@ -125,23 +144,22 @@ async fn deliver(
         reset_at: None,
         is_replay: true,
     };
-    if target.as_ref().is_some_and(|target| !is_target(connector, &sink.pipeline, target)) {
-        tracing::warn!(
-            destination = target,
-            "keeping dead letters of a destination that the pipeline no longer has"
-        );
-        return Ok(letters.to_vec());
-    }
-
     let health = Health::default();
     let mut writers = sink.open(place.clone(), health.clone());
-    let (mut refusals, mut confirmations) = (Vec::new(), Vec::new());
+    let (mut refusals, mut confirmations, mut dropped) = (Vec::new(), Vec::new(), 0);
     for mut shaped in connector.shape(source, &place.partition, &events).await? {
-        refusals.extend(
-            shaped.refusals().into_iter().map(|refusal| Refusal { target: target.clone(), ..refusal }),
-        );
-        shaped.lanes.retain(|lane| target.as_ref().is_none_or(|only| *only == lane.target));
-        shaped.sends.retain(|(label, _)| target.as_ref().is_none_or(|only| *only == send_target(label)));
+        match &target {
+            Some(target) => refusals.extend(narrow(&mut shaped, target, letters)),
+            None => {
+                // `raw_to` had these events when they were first read.
+                shaped.lanes.retain(|lane| !lane.is_raw());
+                let unrouted = unsent(&shaped).into_iter().skip(shaped.dropped);
+                let reason = "the pipeline no longer has a destination for shaped records";
+                refusals.extend(unrouted.map(|event| Refusal { event, target: None, reason: reason.into() }));
+                refusals.extend(shaped.refusals());
+                dropped += shaped.dropped;
+            }
+        }
         confirmations.push(writers.deliver(Delivery { events: events.clone(), shaped }));
     }
     writers.flush();
@@ -151,16 +169,33 @@ async fn deliver(
         }
         reason = health.until_paused() => return Err(Error::Paused(reason)),
     }
-    Ok(place.dead_letters(&events, refusals))
+    Ok(Delivered { kept: place.dead_letters(&events, refusals), dropped })
 }
 
-fn is_target(connector: &Connector, pipeline: &str, target: &str) -> bool {
-    let settings = connector.settings();
-    let targets = settings.pipelines.get(pipeline).map(|pipeline| pipeline.targets()).unwrap_or_default();
-    targets.into_iter().any(|name| match settings.functions.get(name).filter(|function| function.sends()) {
-        Some(function) => settings
-            .connection(function.common().connection.as_deref())
-            .is_some_and(|(label, _)| send_target(label) == target),
-        None => name == target,
-    })
+/// Keeps only what goes to `target`, and refuses each event of which nothing does.
+fn narrow(shaped: &mut Shaped, target: &str, letters: &[DeadLetter]) -> Vec<Refusal> {
+    shaped.lanes.retain(|lane| lane.target == target);
+    shaped.sends.retain(|(label, _)| send_target(label) == target);
+    if shaped.lanes.iter().any(Lane::is_raw) {
+        return Vec::new();
+    }
+    let mut refusals = shaped.refusals();
+    let unrouted = format!("the pipeline no longer sends this event to '{target}', which refused it: ");
+    for event in unsent(shaped) {
+        let earlier = letters.get(event).map_or("", |letter| letter.reason.trim_start_matches(&unrouted));
+        refusals.push(Refusal { event, target: None, reason: format!("{unrouted}{earlier}") });
+    }
+    refusals.iter_mut().for_each(|refusal| refusal.target = Some(target.to_owned()));
+    refusals
+}
+
+/// The events that have neither a record nor a rejection.
+fn unsent(shaped: &Shaped) -> BTreeSet<usize> {
+    let mut unsent = BTreeSet::from_iter(shaped.range.clone());
+    let written = shaped.lanes.iter().flat_map(Lane::records).map(|(event, _)| event);
+    let sent = shaped.sends.iter().flat_map(|(_, events)| events.iter()).map(|event| event.origin as usize);
+    for event in written.chain(sent).chain(shaped.rejections.iter().map(|rejection| rejection.index)) {
+        unsent.remove(&event);
+    }
+    unsent
 }

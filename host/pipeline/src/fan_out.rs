@@ -32,7 +32,9 @@ impl Destinations {
 
     /// Opens whatever `pipeline` names, so that a mistake shows before any event is read.
     pub async fn open_for(&self, pipeline: &str, settings: &Settings) -> Result<(), Error> {
-        for name in settings.pipelines.get(pipeline).map(|pipeline| pipeline.targets()).unwrap_or_default() {
+        for name in
+            settings.pipelines.get(pipeline).map(|pipeline| pipeline.all_targets()).unwrap_or_default()
+        {
             if let Some(function) = settings.functions.get(name) {
                 let connection = settings.connection(function.common().connection.as_deref());
                 connection.map(|(label, _)| self.connector.hub(label)).transpose()?;
@@ -70,7 +72,7 @@ impl FanOut {
     fn greatest<T: Ord>(&self, measure: impl Fn(&dyn Destination) -> T, least: T) -> T {
         let settings = self.destinations.connector.settings();
         let names =
-            settings.pipelines.get(&self.pipeline).map(|pipeline| pipeline.targets()).unwrap_or_default();
+            settings.pipelines.get(&self.pipeline).map(|pipeline| pipeline.all_targets()).unwrap_or_default();
         names
             .into_iter()
             .filter_map(|name| self.destinations.get(name))

@@ -3,6 +3,7 @@
 pub mod checkpoints;
 pub mod dead_letters;
 mod fan_out;
+pub mod rename;
 mod runner;
 mod spans;
 

@@ -9,6 +9,7 @@ use hubcap_client::Budget;
 use hubcap_config::Unset;
 use hubcap_net::{Network, Resolver, SystemResolver};
 use hubcap_settings::{Function, Settings};
+use hubcap_store::ConfigId;
 use serde_json::Value;
 
 use crate::guest::{Grants, Sandbox, Version};
@@ -25,7 +26,7 @@ pub(crate) struct Tenant {
     pub lineage: Lineage,
     pub budget: Budget,
     pub state_dir: PathBuf,
-    pub name: String,
+    pub id: ConfigId,
     environment: Option<String>,
 }
 
@@ -126,7 +127,10 @@ impl ConnectorBuilder {
             Some(component) => component,
             None => self.host.embedded().await?,
         };
-        let name = self.name.unwrap_or_else(|| identify(self.config.path(), &self.state_dir));
+        let id = match (self.name, self.config.path()) {
+            (None, Some(path)) => ConfigId::File(path.to_owned()),
+            (name, _) => ConfigId::Named(name.unwrap_or_else(|| "default".into())),
+        };
         // Settings that cannot be read are reported by the connector, with their lines.
         let settings = Arc::new(self.config.settings().unwrap_or_default());
         let hubs = Hubs::new(settings.clone(), self.policy.network(self.resolver.clone()));
@@ -141,27 +145,10 @@ impl ConnectorBuilder {
             lineage: Lineage::new(version),
             budget: Budget::new((budget_mb as usize) << 20),
             state_dir: self.state_dir,
-            name,
+            id,
             environment: self.environment,
         })))
     }
-}
-
-/// Relative to the state folder's parent where it can be, so that moving both keeps the checkpoints.
-/// The file itself may be a link whose target changes, as in a Kubernetes ConfigMap.
-fn identify(config: Option<&Path>, state_dir: &Path) -> String {
-    let real_parent = |path: &Path| {
-        let parent = std::path::absolute(path).ok()?.parent()?.to_owned();
-        Some(parent.canonicalize().unwrap_or(parent))
-    };
-    let Some(file) = config.and_then(|path| Some(real_parent(path)?.join(path.file_name()?))) else {
-        return "default".into();
-    };
-    real_parent(state_dir)
-        .and_then(|root| file.strip_prefix(root).ok())
-        .unwrap_or(&file)
-        .display()
-        .to_string()
 }
 
 impl Connector {

@@ -149,3 +149,8 @@ pub(crate) fn printable(text: &str, most_chars: usize) -> String {
 pub(crate) fn quoted(text: &str) -> String {
     printable(text, MAX_QUOTED_CHARS)
 }
+
+/// The part of a dead letter's reason that never quotes the event. The rest may hold a value that is masked.
+pub fn loggable(reason: &str) -> &str {
+    reason.split_once(": ").map_or(reason, |(cause, _)| cause)
+}

@@ -46,7 +46,7 @@ impl Hub {
             hub: address.hub,
             credential,
             tls: address.tls,
-            transport: settings.transport,
+            transport: address.transport,
             custom_endpoint: address.custom_endpoint,
             network,
             retry: settings.retry,

@@ -31,6 +31,8 @@ mod consume;
 mod error;
 mod guest;
 mod hubs;
+mod lane;
+mod raw;
 mod sending;
 mod shaping;
 mod splitter;
@@ -41,7 +43,7 @@ pub use consume::{
     Abandoned, Batch, Batches, Confirmation, ConsumeOptions, Consumer, ConsumerStatus, Delivery, Health,
     PartitionSink, PartitionState, PartitionStatus, Place, Refusal, Sink, StartPosition, Totals,
 };
-pub use error::{Error, Fault};
+pub use error::{Error, Fault, loggable};
 pub use guest::{Component, ComponentInfo, Host, Hubcap, HubcapCtx, HubcapCtxBuilder, add_to_linker};
 pub use hubcap_bindings as bindings;
 pub use hubcap_client as client;
@@ -51,6 +53,7 @@ pub use hubcap_net as net;
 pub use hubcap_settings as settings;
 pub use hubcap_store as store;
 pub use hubs::Hub;
+pub use lane::Lane;
 pub use sending::{Calls, Rendered, SendOutcome, Sender, Unsent};
-pub use shaping::{Format, Lane, Rejection, Shaped, Source};
+pub use shaping::{Format, Rejection, Shaped, Source};
 pub use swapping::{Candidate, Change, Comparison, Difference, Sample, Versions};

@@ -290,7 +290,7 @@ impl Job for Rendering<'_> {
         Ok(Rendered { events, rejections })
     }
 
-    fn give_up_on(&self, rejection: Rejection) -> Rendered {
+    fn give_up_on(&self, _: &Version, rejection: Rejection) -> Rendered {
         Rendered { events: Vec::new(), rejections: vec![rejection] }
     }
 

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use hubcap_bindings::{functions, types};
 use hubcap_client::OutgoingBatch;
-use hubcap_settings::Settings;
-use hubcap_wire::table::{Record, verdict};
+use hubcap_settings::{Function, Pipeline, Settings};
+use hubcap_wire::table::{AMENDED_PREFIX, verdict};
+use serde_json::json;
 
 use crate::connector::unknown;
 use crate::error::quoted;
 use crate::guest::{Effects, Grants, Version};
 use crate::splitter::{Job, Splitter};
-use crate::{Connector, Error, EventBatch, Fault};
+use crate::{Connector, Error, EventBatch, Fault, Lane, raw};
 
 /// How records are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,44 +109,6 @@ impl Rejection {
     }
 }
 
-/// The records that go to one destination.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Lane {
-    /// The destination's name.
-    pub target: String,
-    data: Vec<u8>,
-    table: Vec<u32>,
-}
-
-impl Lane {
-    /// The records end to end.
-    pub fn data(&self) -> &[u8] {
-        &self.data
-    }
-
-    /// How many records there are.
-    pub fn len(&self) -> usize {
-        self.rows().len()
-    }
-
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.table.is_empty()
-    }
-
-    /// Each record, after the index of the event that it came from.
-    pub fn records(&self) -> impl Iterator<Item = (usize, &[u8])> {
-        self.rows().iter().scan(0, |start, row| {
-            let range = std::mem::replace(start, row.end as usize)..row.end as usize;
-            Some((row.event as usize, self.data.get(range)?))
-        })
-    }
-
-    fn rows(&self) -> &[Record] {
-        bytemuck::try_cast_slice(&self.table).unwrap_or_default()
-    }
-}
-
 /// What the connector made of consecutive events. Every index counts from the start of their batch.
 #[derive(Debug, Default)]
 #[non_exhaustive]
@@ -167,7 +131,7 @@ pub struct Shaped {
 
 impl Shaped {
     pub(crate) fn weight(&self) -> usize {
-        let lanes = self.lanes.iter().map(|lane| lane.data.len() + size_of_val(lane.table.as_slice()));
+        let lanes = self.lanes.iter().map(Lane::weight);
         lanes.chain(self.sends.iter().map(|(_, events)| events.weight())).sum()
     }
 }
@@ -182,6 +146,57 @@ impl Job for Shaping<'_> {
     type Part = Shaped;
 
     async fn run(&self, version: &Version, range: Range<usize>) -> Result<Shaped, Error> {
+        let shaped = match self.pipeline(version) {
+            Some(pipeline) if !pipeline.shapes() && !pipeline.raw_to.names().is_empty() => {
+                Shaped { commit: range.clone().last(), range, ..Shaped::default() }
+            }
+            _ => self.call_guest(version, range).await?,
+        };
+        Ok(self.with_raw_lanes(version, shaped))
+    }
+
+    fn give_up_on(&self, version: &Version, rejection: Rejection) -> Shaped {
+        let index = rejection.index;
+        let shaped = Shaped {
+            range: index..index + 1,
+            rejections: vec![rejection],
+            commit: Some(index),
+            ..Shaped::default()
+        };
+        self.with_raw_lanes(version, shaped)
+    }
+
+    fn rejections(part: &Shaped) -> &[Rejection] {
+        &part.rejections
+    }
+}
+
+impl Shaping<'_> {
+    fn pipeline<'a>(&self, version: &'a Version) -> Option<&'a Pipeline> {
+        match self.source {
+            Source::Pipeline(name) => version.settings.pipelines.get(name),
+            Source::Function(..) => None,
+        }
+    }
+
+    fn with_raw_lanes(&self, version: &Version, mut shaped: Shaped) -> Shaped {
+        for name in self.pipeline(version).into_iter().flat_map(|pipeline| pipeline.raw_to.names()) {
+            if let Some(destination) =
+                version.settings.destinations.get(name).filter(|_| !shaped.range.is_empty())
+            {
+                shaped.lanes.push(raw::lane(
+                    name,
+                    destination,
+                    self.partition,
+                    self.events,
+                    shaped.range.clone(),
+                ));
+            }
+        }
+        shaped
+    }
+
+    async fn call_guest(&self, version: &Version, range: Range<usize>) -> Result<Shaped, Error> {
         let excerpt = (range.len() < self.events.len()).then(|| self.events.excerpt(range.clone()));
         let events = excerpt.as_ref().unwrap_or(self.events);
         let settings = &version.settings;
@@ -207,21 +222,26 @@ impl Job for Shaping<'_> {
             Source::Pipeline(_) => targets.contains(&name) && settings.destinations.contains_key(name),
             Source::Function(..) => targets.contains(&name),
         };
-        Ok(check(returned?, effects, events, range, is_target)?)
+        let mut shaped = check(returned?, effects, events, range, is_target)?;
+        self.mark_partial_routing(version, &mut shaped);
+        Ok(shaped)
     }
 
-    fn give_up_on(&self, rejection: Rejection) -> Shaped {
-        let index = rejection.index;
-        Shaped {
-            range: index..index + 1,
-            rejections: vec![rejection],
-            commit: Some(index),
-            ..Shaped::default()
+    fn mark_partial_routing(&self, version: &Version, shaped: &mut Shaped) {
+        let Some(pipeline) = self.pipeline(version).filter(|pipeline| !pipeline.routes.is_empty()) else {
+            return;
+        };
+        let Some(Function::Consume(source)) = version.settings.functions.get(&pipeline.source) else {
+            return;
+        };
+        if source.split.is_some() {
+            let routing =
+                json!([version.component.info().digest, source, pipeline.routes, pipeline.otherwise]);
+            let digest = hex::encode(digest(&SHA256, routing.to_string().as_bytes()));
+            for lane in shaped.lanes.iter_mut().filter(|lane| !pipeline.to.names().contains(&lane.target)) {
+                lane.partial_routing = Some(format!("{digest:.16}"));
+            }
         }
-    }
-
-    fn rejections(part: &Shaped) -> &[Rejection] {
-        &part.rejections
     }
 }
 
@@ -248,15 +268,24 @@ fn check(
         *slot = verdict::EMITTED;
         Ok(event + range.start as u32)
     };
-    let mut lanes: Vec<Lane> = Vec::new();
-    for types::Lane { target, data, mut table } in returned.lanes {
-        if !is_target(&target) || lanes.iter().any(|lane| lane.target == target) {
+    let (mut lanes, mut amendments) = (Vec::<Lane>::new(), Vec::new());
+    for lane in returned.lanes {
+        let target = &lane.target;
+        if target.starts_with(AMENDED_PREFIX) && !is_target(target) {
+            amendments.push(lane);
+        } else if !is_target(target) || lanes.iter().any(|earlier| earlier.target == *target) {
             return Err(Fault::contract(format!(
                 "it wrote to {target:.100?}, which it was not granted, or twice"
             )));
+        } else {
+            lanes.push(Lane::checked(lane, &mut show)?);
         }
-        check_ranges(&mut table, data.len(), &mut show)?;
-        lanes.push(Lane { target, data, table });
+    }
+    for amendment in amendments {
+        let target = amendment.target.strip_prefix(AMENDED_PREFIX);
+        let lane = lanes.iter_mut().find(|lane| Some(lane.target.as_str()) == target);
+        lane.ok_or_else(|| Fault::contract("it amended events for a destination that gets no records"))?
+            .amend(amendment, events)?;
     }
     for (_, sends) in &mut effects.sends {
         sends.iter().try_for_each(|event| show(event.origin).map(drop))?;
@@ -288,24 +317,6 @@ fn check(
         commit: effects.commit.and_then(committed).map(|index| range.start + index),
         range,
     })
-}
-
-fn check_ranges(
-    table: &mut [u32],
-    bytes: usize,
-    show: &mut impl FnMut(u32) -> Result<u32, Fault>,
-) -> Result<(), Fault> {
-    let bad_range =
-        || Fault::contract("the ranges of its records are out of order or do not match their buffer");
-    let mut before = Record::default();
-    for row in bytemuck::try_cast_slice_mut::<_, Record>(table).map_err(|_| bad_range())? {
-        if row.event < before.event || row.end < before.end {
-            return Err(bad_range());
-        }
-        before = *row;
-        row.event = show(row.event)?;
-    }
-    if before.end as usize == bytes { Ok(()) } else { Err(bad_range()) }
 }
 
 impl Connector {

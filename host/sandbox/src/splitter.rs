@@ -21,7 +21,7 @@ pub(crate) trait Job {
     ) -> impl Future<Output = Result<Self::Part, Error>> + Send;
 
     /// The part that stands for one input that the guest cannot survive.
-    fn give_up_on(&self, rejection: Rejection) -> Self::Part;
+    fn give_up_on(&self, version: &Version, rejection: Rejection) -> Self::Part;
 
     fn rejections(part: &Self::Part) -> &[Rejection];
 }
@@ -73,7 +73,10 @@ impl Splitter {
             } else {
                 (self.size, self.ceiling, self.faults_in_a_row) = (1, usize::MAX, self.faults_in_a_row + 1);
                 rest.start = range.end;
-                return Ok(job.give_up_on(Rejection { index: range.start, reason: fault.to_string() }));
+                return Ok(job.give_up_on(
+                    &connector.version(),
+                    Rejection { index: range.start, reason: fault.to_string() },
+                ));
             }
         }
     }

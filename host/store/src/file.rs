@@ -77,7 +77,7 @@ impl Files {
         )))
     }
 
-    fn is_locked(&self) -> Result<bool, Error> {
+    pub fn is_locked(&self) -> Result<bool, Error> {
         let path = self.folder.path(LOCK);
         match if_present(&path, File::open(&path))?.map(|file| file.try_lock_shared()) {
             None | Some(Ok(())) => Ok(false),

@@ -5,25 +5,19 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde_json::json;
-
+use crate::Error;
 use crate::letters::Shelf;
-use crate::{Error, Scope, format};
 
 const UNFINISHED: &str = ".unfinished-";
 /// No write is still going on after this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Folder(PathBuf);
 
 impl Folder {
-    /// The folder of `scope`, which need not exist yet.
-    pub fn of(state_dir: &Path, scope: &Scope) -> Self {
-        let label: String = scope.pipeline.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
-        let [host, hub, group] = [&scope.host, &scope.hub, &scope.group].map(|name| name.to_lowercase());
-        let fingerprint = format::fingerprint(&json!([scope.config_id, scope.pipeline, host, hub, group]));
-        Self(state_dir.join("checkpoints").join(format!("{label}-{fingerprint}")))
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
     }
 
     pub fn dead_letters(&self) -> Self {
@@ -76,6 +70,10 @@ impl Folder {
     pub fn remove(&self, name: &str) -> Result<(), Error> {
         let path = self.path(name);
         if_present(&path, fs::remove_file(&path).and_then(|()| sync_entries(&self.0))).map(drop)
+    }
+
+    pub fn remove_all(&self) -> Result<(), Error> {
+        if_present(&self.0, fs::remove_dir_all(&self.0)).map(drop)
     }
 
     /// Removes what writers that were killed left behind.

@@ -191,6 +191,11 @@ impl<S: Shelf> Letters<S> {
     }
 }
 
+/// For each of `names` that is a group of letters, when its hub was created.
+pub(crate) fn hub_creation_times(names: &[String]) -> Vec<Option<i64>> {
+    names.iter().filter_map(|name| Some(Group::parse(name)?.hub_created_at)).collect()
+}
+
 fn range(batch: &Batch<'_>) -> Option<(i64, i64)> {
     Some((batch.keys().next()?.0, batch.keys().next_back()?.0))
 }

@@ -12,14 +12,18 @@ mod format;
 pub mod legacy;
 mod letters;
 mod local;
+mod owner;
+mod sets;
 
 pub use blob::account::{blob_endpoint, blob_identity};
 pub use blob::files::BlobFiles;
 pub use checkpoint::{Advance, Checkpoint};
 pub use letters::DeadLetter;
+pub use owner::{ConfigId, Owner};
+pub use sets::{Set, Sets, Unclaimed};
 
 use std::collections::BTreeMap;
-use std::path::Path;
+
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -66,8 +70,6 @@ pub struct Scope {
     pub group: String,
     /// Keeps dead letters apart in every store, and checkpoints in the file store.
     pub pipeline: String,
-    /// Stands for the configuration file. It matters only in the state folder.
-    pub config_id: String,
 }
 
 impl Scope {
@@ -146,27 +148,33 @@ pub trait Store: Send + Sync {
     /// Keeps only `remaining` in a group, and removes the group if that is empty.
     async fn replace_dead_letters(&self, id: &str, remaining: &[DeadLetter]) -> Result<(), Error>;
 
+    /// The other pipelines that have dead letters beside these checkpoints, as one does after it was renamed.
+    async fn others_with_dead_letters(&self) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
     /// How many requests were sent to Azure Storage.
     fn requests(&self) -> u64;
 }
 
 /// Opens the store of `connection`. `network` must already have its proxy and certificates.
 ///
-/// The memory store keeps its dead letters in `state_dir`, since they must outlive the process.
+/// The blob store has no use for `set`. The memory store keeps its dead letters there, to outlive the process.
 pub async fn open(
     connection: &Connection,
-    scope: Scope,
-    state_dir: &Path,
+    scope: &Scope,
+    set: Set,
     network: &Network,
     access: Access,
 ) -> Result<Arc<dyn Store>, Error> {
-    let folder = folder::Folder::of(state_dir, &scope);
     Ok(match connection.checkpoint.store {
-        StoreKind::Blob => Arc::new(blob::BlobStore::open(connection, &scope, network, access).await?),
-        StoreKind::Memory => Arc::new(LocalStore::new(Memory::default(), &folder)),
-        StoreKind::File => {
-            let files = folder.blocking(move |folder| file::Files::open(folder, access)).await?;
-            Arc::new(LocalStore::new(files, &folder))
-        }
+        StoreKind::Blob => Arc::new(blob::BlobStore::open(connection, scope, network, access).await?),
+        StoreKind::Memory => Arc::new(LocalStore::new(Memory::default(), set)),
+        StoreKind::File => set.open(access).await?,
     })
+}
+
+/// A store that keeps checkpoints in memory, for a reader that stores no dead letters and leaves nothing behind.
+pub fn scratch() -> Arc<dyn Store> {
+    Arc::new(LocalStore::new(Memory::default(), Set::nowhere()))
 }

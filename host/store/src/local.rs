@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 
 use crate::folder::{Folder, off_runtime};
 use crate::letters::Letters;
-use crate::{Advance, Checkpoint, DeadLetter, Error, Ownership, Store};
+use crate::{Advance, Checkpoint, DeadLetter, Error, Ownership, Set, Store};
 
 /// Each takes a thread, and each thread costs the allocator megabytes.
 const OPERATIONS_AT_ONCE: usize = 4;
@@ -21,6 +21,14 @@ pub(crate) trait Ledger: Send + Sync + 'static {
     fn write(&self, partition: &str, checkpoint: Checkpoint) -> Result<(), Error>;
     fn owners(&self) -> Result<BTreeMap<String, String>, Error>;
     fn set_owner(&self, partition: &str, owner: &str) -> Result<(), Error>;
+
+    fn read_all(&self) -> Result<BTreeMap<String, Checkpoint>, Error> {
+        let mut checkpoints = BTreeMap::new();
+        for partition in self.partitions()? {
+            checkpoints.extend(self.read(&partition)?.map(|checkpoint| (partition, checkpoint)));
+        }
+        Ok(checkpoints)
+    }
 }
 
 pub(crate) struct LocalStore<L> {
@@ -28,15 +36,19 @@ pub(crate) struct LocalStore<L> {
     turns: Mutex<HashMap<String, Arc<Mutex<()>>>>,
     threads: Semaphore,
     letters: Letters<Folder>,
+    set: Set,
+    is_recorded: OnceCell<()>,
 }
 
 impl<L: Ledger> LocalStore<L> {
-    pub fn new(ledger: L, folder: &Folder) -> Self {
+    pub fn new(ledger: L, set: Set) -> Self {
         Self {
             ledger: Arc::new(ledger),
             turns: Mutex::default(),
             threads: Semaphore::new(OPERATIONS_AT_ONCE),
-            letters: Letters::new(folder.dead_letters()),
+            letters: Letters::new(set.folder.dead_letters()),
+            set,
+            is_recorded: OnceCell::new(),
         }
     }
 
@@ -61,14 +73,7 @@ impl<L: Ledger> LocalStore<L> {
 impl<L: Ledger> Store for LocalStore<L> {
     async fn checkpoints(&self) -> Result<BTreeMap<String, Checkpoint>, Error> {
         let ledger = self.ledger.clone();
-        off_runtime(move || {
-            let mut checkpoints = BTreeMap::new();
-            for partition in ledger.partitions()? {
-                checkpoints.extend(ledger.read(&partition)?.map(|checkpoint| (partition, checkpoint)));
-            }
-            Ok(checkpoints)
-        })
-        .await
+        off_runtime(move || ledger.read_all()).await
     }
 
     async fn checkpoint(&self, partition: &str) -> Result<Option<Checkpoint>, Error> {
@@ -124,6 +129,8 @@ impl<L: Ledger> Store for LocalStore<L> {
     }
 
     async fn add_dead_letters(&self, letters: &[DeadLetter]) -> Result<(), Error> {
+        // The memory store has no folder until it has a dead letter.
+        self.is_recorded.get_or_try_init(|| self.set.record_owner()).await?;
         self.letters.add(letters).await
     }
 

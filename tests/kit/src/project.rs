@@ -24,10 +24,12 @@ pub struct Project {
 
 impl Project {
     /// An empty project for the given binary, usually `env!("CARGO_BIN_EXE_hubcap")`.
+    /// `HUBCAP_BINARY` names another build to test in its place.
     pub fn new(binary: impl Into<PathBuf>) -> Self {
+        let binary = std::env::var_os("HUBCAP_BINARY").map_or(binary.into(), PathBuf::from);
         let folder = TempDir::new().unwrap();
         let (home, bin) = (folder.path().to_owned(), folder.path().join("bin"));
-        let project = Self { binary: binary.into(), folder, environment: BTreeMap::new() }
+        let project = Self { binary, folder, environment: BTreeMap::new() }
             .env("HOME", home)
             .env("PATH", bin)
             // Shared, so that the component is compiled once and not once per test.

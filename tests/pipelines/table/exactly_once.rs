@@ -129,7 +129,8 @@ fn positions_outlive_the_snapshots_that_held_them() {
     let mut lake = Lake::of(&rig);
     rig.append_ids(0..3);
     rig.run_to_end();
-    lake.ask("append_and_expire", json!({"row": {"id": 100}}));
+    lake.ask("append", json!({"row": {"id": 100}}));
+    lake.ask("expire", json!({}));
     assert!(!lake.read()["summaries"].to_string().contains("hubcap"));
     forget_checkpoints(&rig);
     rig.append_ids(3..5);

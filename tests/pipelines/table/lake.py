@@ -3,6 +3,7 @@
 The REST catalog is a thin HTTP layer. pyiceberg parses each commit, checks its requirements and applies it.
 """
 
+import base64
 import json
 import sys
 import threading
@@ -17,6 +18,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.schema import Schema
 from pyiceberg.table import CommitTableRequest
+from pyiceberg.table.update import RemoveSnapshotRefUpdate, SetSnapshotRefUpdate
 
 FOLDER = Path(sys.argv[1])
 TABLE = "plant.readings"
@@ -33,6 +35,7 @@ STATUS = {
 faults = []
 counts = {"commits": 0, "conflicts": 0, "held": 0}
 released = threading.Event()
+hides_history = threading.Event()
 
 
 class Downloaded(PyArrowFileIO):
@@ -50,6 +53,9 @@ def catalog():
 
 def described(table):
     metadata = json.loads(table.metadata.model_dump_json())
+    if hides_history.is_set():
+        current = [it for it in metadata["snapshots"] if it["snapshot-id"] == metadata["current-snapshot-id"]]
+        metadata |= {"snapshots": current, "snapshot-log": [], "metadata-log": []}
     return 200, {"metadata-location": table.metadata_location, "metadata": metadata}
 
 
@@ -136,12 +142,40 @@ def create(fields, partition_by=None, properties=None):
         table.update_spec().add_identity(partition_by).commit()
 
 
-def append_and_expire(row):
-    """Leaves only a snapshot that Hubcap did not write."""
+def append(row):
     table = catalog().load_table(TABLE)
-    earlier = [snapshot.snapshot_id for snapshot in table.snapshots()]
     table.append(pa.Table.from_pylist([row], schema=table.schema().as_arrow()))
-    table.maintenance.expire_snapshots().by_ids(earlier).commit()
+
+
+def expire():
+    """Leaves only the current snapshot."""
+    table = catalog().load_table(TABLE)
+    others = [it.snapshot_id for it in table.snapshots() if it != table.current_snapshot()]
+    table.maintenance.expire_snapshots().by_ids(others).commit()
+
+
+def roll_back(to):
+    """Makes the snapshot at this place in time current. With none, it empties the table as a replace does."""
+    table = catalog().load_table(TABLE)
+    update = RemoveSnapshotRefUpdate(ref_name="main")
+    if to is not None:
+        snapshot = sorted(table.snapshots(), key=lambda snapshot: snapshot.sequence_number)[to]
+        update = SetSnapshotRefUpdate(ref_name="main", type="branch", snapshot_id=snapshot.snapshot_id)
+    catalog().commit_table(table, (), (update,))
+
+
+def register(location):
+    catalog().create_namespace_if_not_exists("plant")
+    catalog().register_table(TABLE, location)
+
+
+def upload(connection_string, path):
+    """Restores containers from a JSON file of each blob's metadata and base64."""
+    for name, blobs in json.loads(Path(path).read_text()).items():
+        container = ContainerClient.from_connection_string(connection_string, name)
+        container.create_container()
+        for blob, saved in blobs.items():
+            container.upload_blob(blob, base64.b64decode(saved["base64"]), metadata=saved["metadata"])
 
 
 def download(connection_string):
@@ -152,7 +186,9 @@ def download(connection_string):
         path.write_bytes(container.download_blob(blob.name).readall())
 
 
-ACTIONS = {action.__name__: action for action in (serve, read, create, append_and_expire, download)} | {
+FUNCTIONS = (serve, read, create, append, expire, roll_back, register, upload, download)
+ACTIONS = {action.__name__: action for action in FUNCTIONS} | {
+    "hide_history": hides_history.set,
     "script": lambda commits: faults.extend(commits),
     "counts": lambda: counts,
     "release": released.set,

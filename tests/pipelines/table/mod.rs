@@ -2,10 +2,14 @@
 
 mod columns;
 mod exactly_once;
+mod gaps;
+mod history;
+mod model;
+mod released;
 mod storage;
 
 use hubcap_testkit::mock::{Mock, Reply};
-use hubcap_testkit::{Process, eventually, peers};
+use hubcap_testkit::{Azurite, Process, eventually, peers};
 use serde_json::{Value, json};
 
 use crate::support::{Rig, numbers, sorted};
@@ -56,6 +60,16 @@ impl Lake {
     fn ids(&mut self) -> Vec<usize> {
         sorted(numbers(self.read()["rows"].as_array().unwrap(), "/id"))
     }
+}
+
+/// The keys of a destination whose files are in `azurite`, and whose catalog is in the folder `lake`.
+fn in_azure(azurite: &Azurite) -> String {
+    let keys = format!(
+        "warehouse = \"abfss://lake@devstoreaccount1.dfs.core.windows.net/tables\"\n\
+         uri = \"lake/catalog.db\"\nstorage_connection_string = \"{}\"",
+        azurite.connection_string()
+    );
+    LOCAL.replace("warehouse = \"lake\"", &keys)
 }
 
 /// How many files in a folder of the table have names that end like this.

@@ -3,19 +3,14 @@
 use hubcap_testkit::{Azurite, eventually};
 use serde_json::json;
 
-use super::{LOCAL, Lake, count_files};
+use super::{LOCAL, Lake, count_files, in_azure};
 use crate::support::Rig;
 
 #[test]
 fn a_table_can_live_in_azure_storage() {
     let (azurite, rig) = (Azurite::start(), Rig::new(2));
     let mut lake = Lake::of(&rig);
-    let in_azure = format!(
-        "warehouse = \"abfss://lake@devstoreaccount1.dfs.core.windows.net/tables\"\n\
-         uri = \"lake/catalog.db\"\nstorage_connection_string = \"{}\"",
-        azurite.connection_string()
-    );
-    rig.deliver("", &LOCAL.replace("warehouse = \"lake\"", &in_azure));
+    rig.deliver("", &in_azure(&azurite));
     for ids in [0..10, 10..20] {
         rig.append_ids(ids);
         rig.run_to_end();

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use hubcap_host::settings::{Destination, Settings};
 use hubcap_host::{EventBatch, Shaped, Source};
 use hubcap_wire::{code, message, write};
 use serde::Serialize;
@@ -42,7 +43,7 @@ pub async fn run(global: &Global, args: &Run) -> Outcome {
         let events = as_events(&piece);
         for pipeline in &pipelines {
             for shaped in connector.shape(&Source::Pipeline(pipeline.clone()), "0", &events).await? {
-                for (index, fate) in fates(&shaped)? {
+                for (index, fate) in fates(&shaped, &events, &connector.settings())? {
                     output::json(&Line {
                         pipeline,
                         line: piece.numbers.get(index).copied().unwrap_or_default(),
@@ -78,10 +79,17 @@ fn as_events(piece: &Piece) -> EventBatch {
     EventBatch::from_messages(messages.iter().map(Vec::as_slice))
 }
 
-fn fates(shaped: &Shaped) -> io::Result<Vec<(usize, Fate<'_>)>> {
+fn fates<'a>(
+    shaped: &'a Shaped,
+    events: &EventBatch,
+    settings: &Settings,
+) -> io::Result<Vec<(usize, Fate<'a>)>> {
     let mut fates = Vec::new();
     for lane in &shaped.lanes {
-        for (index, record) in lane.records() {
+        let is_hub = matches!(settings.destinations.get(&lane.target), Some(Destination::EventHub(_)));
+        for (place, (index, record)) in lane.records().enumerate() {
+            // A hub's record is empty, since it gets an event.
+            let record = lane.event(place, events).filter(|_| is_hub).map_or(record, |event| event.body());
             fates.push((index, Fate::Record { to: &lane.target, record: as_json(record)? }));
         }
     }
@@ -98,7 +106,11 @@ fn fates(shaped: &Shaped) -> io::Result<Vec<(usize, Fate<'_>)>> {
             .iter()
             .map(|rejected| (rejected.index, Fate::DeadLetter { dead_letter: &rejected.reason })),
     );
-    let seen: std::collections::HashSet<usize> = fates.iter().map(|(index, _)| *index).collect();
+    let is_raw = |to: &str| shaped.lanes.iter().any(|lane| lane.is_raw() && lane.target == to);
+    let is_verdict =
+        |fate: &Fate<'_>| shaped.dropped == 0 || !matches!(fate, Fate::Record { to, .. } if is_raw(to));
+    let seen: std::collections::HashSet<usize> =
+        fates.iter().filter(|(_, fate)| is_verdict(fate)).map(|(index, _)| *index).collect();
     fates.extend(
         shaped
             .range

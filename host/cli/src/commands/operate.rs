@@ -38,6 +38,9 @@ fn print_status(status: &RunStatus) -> std::io::Result<()> {
         "Process {} is {health}, up {} s, running {connector}",
         status.pid, status.uptime_seconds
     ))?;
+    if let Some(link) = &status.console {
+        output::line(format_args!("Console: {link}"))?;
+    }
     if let Some(change) = status.versions.changes.last() {
         output::line(format_args!("Last change at {:.0}: {}", change.time, printable(&change.note)))?;
     }
@@ -107,6 +110,7 @@ pub async fn swap(global: &Global, args: &Swap) -> Outcome {
         component: std::path::absolute(&args.component)?,
         dry_run: args.dry_run,
         force: args.force,
+        auto_rollback: args.auto_rollback,
     };
     for (process, status) in Process::find(&global.state_dir()).await? {
         let keeps_running = |failure: Failure| {

@@ -1,6 +1,7 @@
 //! `hubcap checkpoints` and `hubcap dead-letters`
 
 use hubcap_host::Connector;
+use hubcap_pipeline::rename::{self, Moved};
 use hubcap_pipeline::{checkpoints, dead_letters, select};
 use serde_json::json;
 
@@ -19,6 +20,14 @@ pub async fn checkpoints(global: &Global, command: Checkpoints) -> Outcome {
             let pipeline = only(&connector, pipeline)?;
             checkpoints::reset(&connector, &pipeline, to, &partition_id).await?;
             pipeline
+        }
+        Checkpoints::Move { old, new } => {
+            let Moved { checkpoints, dead_letters, tables } =
+                rename::move_state(&connector, &old, &new).await?;
+            logging::say(format_args!(
+                "Moved {checkpoints} checkpoints, {dead_letters} dead letters and the positions in {tables} tables."
+            ));
+            new
         }
         Checkpoints::Import { pipeline, container, prefix } => {
             let pipeline = only(&connector, pipeline)?;
@@ -82,8 +91,8 @@ async fn replay(connector: &Connector, named: &[String]) -> Outcome {
     for pipeline in select(connector, named)? {
         let outcome = dead_letters::replay(connector, &pipeline).await?;
         logging::say(format_args!(
-            "{pipeline}: {} replayed, {} failed again",
-            outcome.replayed, outcome.remaining
+            "{pipeline}: {} replayed, {} failed again, {} dropped",
+            outcome.replayed, outcome.remaining, outcome.dropped
         ));
         remaining += outcome.remaining;
     }

@@ -1,5 +1,6 @@
 //! `hubcap run`
 
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,8 @@ pub async fn run(global: &Global, args: &Run) -> Outcome {
     let (listener, traces) = (args.listen.map(Listener::bind).transpose()?, Traces::from_environment()?);
     let running = Running::start(global, args).await?;
     let _server = listener.map(|listener| {
-        logging::say(format_args!("Console: {}", listener.link()));
+        let link = if std::io::stderr().is_terminal() { listener.link() } else { listener.link_for_log() };
+        logging::say(format_args!("Console: {link}"));
         listener.serve(&running)
     });
     let outcome = serve(&running, hangups, &stop).await;

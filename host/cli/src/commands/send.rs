@@ -38,10 +38,11 @@ pub async fn run(global: &Global, args: Send) -> Outcome {
     let connector = global
         .load_with(|common| Function::SendEvent(SendEvent { common, send, ..Default::default() }))
         .await?;
-    let report = Report::new(args.body.is_none(), false, is_one_partition);
-    let pieces = match &args.body {
-        Some(body) => input::just(Piece::of_one(body)),
-        None => input::read(Path::new("-"))?,
+    let report = Report::new(args.body.is_none() && args.file.is_none(), false, is_one_partition);
+    let pieces = match (args.body, &args.file) {
+        (Some(body), _) => input::just(Piece::of_one(body)),
+        (None, Some(path)) => input::read_whole(path)?,
+        (None, None) => input::read_text(Path::new("-"))?,
     };
     stream(&connector, OWN_FUNCTION, &Calls::bodies(), pieces, report).await
 }

@@ -21,6 +21,7 @@ pub struct SwapRequest {
     pub component: PathBuf,
     pub dry_run: bool,
     pub force: bool,
+    pub auto_rollback: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,15 +33,16 @@ pub struct SwapReply {
 
 /// What is safe to offer over a network too, behind a token.
 pub fn routes() -> Router<Arc<Running>> {
-    Router::new()
-        .route("/api/status", get(status))
-        .route("/api/tap", get(tap::stream))
-        .route("/api/rollback", post(rollback))
+    common_routes().route("/api/status", get(status))
 }
 
-/// A swap reads a file of the caller's choice and runs it, so it is for the process's owner alone.
+/// For the process's owner alone. A swap reads a file of the caller's choice and runs it.
 pub fn owner_routes() -> Router<Arc<Running>> {
-    routes().route("/api/swap", post(swap))
+    common_routes().route("/api/status", get(status_with_link)).route("/api/swap", post(swap))
+}
+
+fn common_routes() -> Router<Arc<Running>> {
+    Router::new().route("/api/tap", get(tap::stream)).route("/api/rollback", post(rollback))
 }
 
 impl IntoResponse for Failure {
@@ -55,6 +57,10 @@ async fn status(State(running): Shared) -> Json<RunStatus> {
     Json(running.status())
 }
 
+async fn status_with_link(State(running): Shared) -> Json<RunStatus> {
+    Json(RunStatus { console: running.console.get().cloned(), ..running.status() })
+}
+
 async fn swap(State(running): Shared, Json(request): Json<SwapRequest>) -> Outcome<Json<SwapReply>> {
     let connector = running.runner.connector();
     let component = connector.host().compile_file(&request.component).await?;
@@ -67,6 +73,8 @@ async fn swap(State(running): Shared, Json(request): Json<SwapRequest>) -> Outco
     }
     if request.force {
         connector.force(candidate);
+    } else if request.auto_rollback {
+        connector.activate_with_auto_rollback(candidate).await?;
     } else {
         connector.activate(candidate).await?;
     }

@@ -1,6 +1,6 @@
 //! A process that runs pipelines, and what can be asked of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use hubcap_host::{ConsumeOptions, ConsumerStatus, Versions};
@@ -15,6 +15,8 @@ use crate::swapped::Swapped;
 pub struct Running {
     pub runner: Runner,
     pub is_until_end: bool,
+    /// The console's link, which may hold its token.
+    pub console: OnceLock<String>,
     /// Swaps, reloads and rollbacks take turns, since each builds on the version that it finds.
     pub(super) changing: tokio::sync::Mutex<()>,
     pub(super) swapped: Swapped,
@@ -32,6 +34,8 @@ pub struct RunStatus {
     pub component_digest: String,
     pub versions: Versions,
     pub pipelines: Vec<ConsumerStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub console: Option<String>,
 }
 
 impl Running {
@@ -43,6 +47,7 @@ impl Running {
         Ok(Arc::new(Self {
             runner: Runner::start(&connector, &args.pipelines, options).await?,
             is_until_end: args.until_end,
+            console: OnceLock::new(),
             changing: Default::default(),
             swapped,
             global: global.clone(),
@@ -60,6 +65,7 @@ impl Running {
             component_digest: versions.current.digest.clone(),
             versions,
             pipelines,
+            console: None,
         }
     }
 
@@ -68,7 +74,7 @@ impl Running {
         Ok(self.runner.reload(tap::with_raw_reader(self.global.read_config()?)).await?)
     }
 
-    /// Records each change of version, so that a restart also keeps a rollback that nobody asked for.
+    /// Records each change of version, so that a restart also keeps an automatic rollback.
     pub async fn save_changes(&self) {
         let mut changes = self.runner.connector().changes();
         while changes.changed().await.is_ok() {

@@ -67,18 +67,31 @@ impl Listener {
 
     /// The token is in the fragment, which a browser sends to no server. One that the user chose is never printed.
     pub fn link(&self) -> String {
+        match self.is_token_chosen {
+            true => self.link_for_log(),
+            false => format!("{}#token={}", self.page(), self.token),
+        }
+    }
+
+    /// The link without its token.
+    pub fn link_for_log(&self) -> String {
+        match self.is_token_chosen {
+            true => format!("{} (it asks for {TOKEN_VARIABLE})", self.page()),
+            false => format!("{} (`hubcap status` gives the link with its token)", self.page()),
+        }
+    }
+
+    fn page(&self) -> String {
         let mut address = self.address;
         if address.ip().is_unspecified() {
             address.set_ip([127, 0, 0, 1].into());
         }
-        match self.is_token_chosen {
-            true => format!("http://{address}/ (it asks for {TOKEN_VARIABLE})"),
-            false => format!("http://{address}/#token={}", self.token),
-        }
+        format!("http://{address}/")
     }
 
     /// Serves until the handle is dropped.
     pub fn serve(self, running: &Arc<Running>) -> AbortOnDropHandle<()> {
+        running.console.get_or_init(|| self.link());
         let history = Arc::<History>::default();
         let open = Router::new()
             .route("/healthz", get(health))

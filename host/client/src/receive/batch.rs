@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hubcap_wire::Event;
 use hubcap_wire::table::Received;
 
 use super::chunk::Chunk;
@@ -69,12 +70,12 @@ impl EventBatch {
 
     /// The event at `index`.
     pub fn get(&self, index: usize) -> Option<Event<'_>> {
-        self.rows().get(index).map(|row| Event { data: self.data(), row })
+        self.rows().get(index).map(|row| Event::new(self.data(), row))
     }
 
     /// The events in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Event<'_>> + ExactSizeIterator {
-        self.rows().iter().map(|row| Event { data: self.data(), row })
+        self.rows().iter().map(|row| Event::new(self.data(), row))
     }
 }
 
@@ -89,68 +90,5 @@ impl Drop for EventBatch {
 impl std::fmt::Debug for EventBatch {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("EventBatch").field("events", &self.len()).finish_non_exhaustive()
-    }
-}
-
-/// One event of an [`EventBatch`].
-#[derive(Clone, Copy)]
-pub struct Event<'a> {
-    data: &'a [u8],
-    row: &'a Received,
-}
-
-impl<'a> Event<'a> {
-    /// Its place in the partition.
-    #[inline]
-    pub fn sequence_number(&self) -> i64 {
-        self.row.sequence_number()
-    }
-
-    /// Its opaque offset.
-    #[inline]
-    pub fn offset(&self) -> &'a str {
-        str::from_utf8(self.row.offset.of(self.data)).unwrap_or_default()
-    }
-
-    /// When the hub stored it, in Unix milliseconds.
-    #[inline]
-    pub fn enqueued_time(&self) -> i64 {
-        self.row.enqueued_time()
-    }
-
-    /// The key that it was routed by.
-    #[inline]
-    pub fn partition_key(&self) -> Option<&'a str> {
-        str::from_utf8(self.row.key.of(self.data)).ok().filter(|key| !key.is_empty())
-    }
-
-    /// Its body. Where that is not plain bytes or text, the encoded AMQP sections.
-    #[inline]
-    pub fn body(&self) -> &'a [u8] {
-        self.row.body.of(self.data)
-    }
-
-    /// The encoded AMQP map of its application properties, or no bytes.
-    #[inline]
-    pub fn application_properties(&self) -> &'a [u8] {
-        self.row.application_properties.of(self.data)
-    }
-
-    /// The encoded AMQP list of its `properties` section, or no bytes.
-    #[inline]
-    pub fn properties(&self) -> &'a [u8] {
-        self.row.properties.of(self.data)
-    }
-
-    /// The encoded AMQP map of its annotations, or no bytes if it holds only the position and the key.
-    #[inline]
-    pub fn annotations(&self) -> &'a [u8] {
-        self.row.annotations.of(self.data)
-    }
-
-    /// The whole encoded message.
-    #[inline]
-    pub fn message(&self) -> &'a [u8] {
-        self.row.message.of(self.data)
     }
 }

@@ -11,7 +11,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use batch::{Event, EventBatch};
+pub use batch::EventBatch;
 pub use budget::Budget;
 use tokio::time::Instant;
 

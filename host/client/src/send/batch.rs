@@ -1,10 +1,15 @@
 //! Events that are ready to send.
 
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hubcap_wire::table::{Outgoing, Span};
 use hubcap_wire::write::{self, Compound};
-use hubcap_wire::{Malformed, Reader, code, message};
+use hubcap_wire::{Malformed, Value, code, message};
 
 use crate::{Error, ErrorKind, Event};
+
+/// The longest partition key that the service takes.
+const MAX_KEY_CHARACTERS: usize = 128;
 
 /// Events to send, as one buffer and a table into it.
 #[derive(Debug, Default)]
@@ -48,9 +53,9 @@ impl OutgoingBatch {
         let mut batch = Self { is_encoded: true, ..Self::default() };
         for (origin, event) in events {
             let data = &mut batch.data;
-            let key = Span::append(data, event.partition_key().unwrap_or_default().as_bytes());
+            let key = append_routing_key(data, event);
             let start = data.len();
-            if copy_without_position(event.message(), data).is_err() {
+            if copy_without_position(event, data).is_err() {
                 data.truncate(start);
                 write::descriptor(data, code::DATA);
                 write::binary(data, event.message());
@@ -128,22 +133,42 @@ fn check(row: &Outgoing, checked: &Outgoing, data: &[u8]) -> Result<(), &'static
     Ok(())
 }
 
-fn copy_without_position(message: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
-    for section in message::sections(message) {
+/// The event's key, if the service can route by it.
+fn usable_key(event: Event<'_>) -> Option<&str> {
+    event
+        .partition_key()
+        .filter(|key| key.len() <= MAX_KEY_CHARACTERS || key.chars().count() <= MAX_KEY_CHARACTERS)
+}
+
+/// A Kafka key can be binary or long. Its digest keeps the events of one key together and in order.
+fn append_routing_key(data: &mut Vec<u8>, event: Event<'_>) -> Span {
+    if let Some(key) = usable_key(event) {
+        return Span::append(data, key.as_bytes());
+    }
+    match event.partition_key().map(str::as_bytes).or_else(|| event.binary_key()) {
+        Some(key) => Span::append(data, BASE64_STANDARD.encode(digest(&SHA256, key)).as_bytes()),
+        None => Span::EMPTY,
+    }
+}
+
+fn copy_without_position(event: Event<'_>, out: &mut Vec<u8>) -> Result<(), Malformed> {
+    for section in message::sections(event.message()) {
         let section = section?;
         match section.code {
             code::DELIVERY_ANNOTATIONS => {}
             code::MESSAGE_ANNOTATIONS => {
-                let mut entries = Reader::new(section.value).map()?;
                 write::descriptor(out, code::MESSAGE_ANNOTATIONS);
-                let (map, mut kept) = (Compound::open(out), 0);
-                while entries.remaining() > 0 {
-                    let (key, value) = (entries.encoded_field()?, entries.encoded_field()?);
-                    if !Reader::new(key).read()?.text().is_some_and(message::is_hub_annotation) {
-                        out.extend_from_slice(key);
-                        out.extend_from_slice(value);
-                        kept += 1;
-                    }
+                let (map, mut has_key) = (Compound::open(out), false);
+                let keep = |name: Value<'_>, _: Value<'_>| {
+                    has_key |= name.text() == Some(message::PARTITION_KEY);
+                    !name.text().is_some_and(message::is_hub_annotation)
+                };
+                let mut kept = message::copy_entries(out, section.value, keep)?;
+                // A Kafka key becomes the partition key, which each event of a request repeats.
+                if let Some(key) = usable_key(event).filter(|_| !has_key) {
+                    write::symbol(out, message::PARTITION_KEY);
+                    write::string(out, key);
+                    kept += 1;
                 }
                 map.close_map(out, kept);
             }

@@ -78,6 +78,7 @@ impl Catalog {
             Self::Rest(rest) => return rest.create(&schema, &properties).await,
         };
         let (catalog, TableIdent { namespace, name }) = (sql.connect().await?, &sql.table);
+        sql.refuse_to_replace(catalog).await?;
         if !catalog.namespace_exists(namespace).await? {
             catalog.create_namespace(namespace, HashMap::new()).await?;
         }
@@ -94,6 +95,28 @@ impl Catalog {
 }
 
 impl Sql {
+    /// A warehouse can outlive its catalog, as when that is on a container's disk.
+    async fn refuse_to_replace(&self, catalog: &SqlCatalog) -> Result<()> {
+        let folder =
+            format!("{}/{}/{}/metadata", self.location, self.table.namespace.join("/"), self.table.name);
+        let version =
+            |name: &str| name.strip_suffix(".metadata.json")?.split('-').next()?.parse::<u64>().ok();
+        let names = self.storage.list(&folder).await?;
+        // Version 0 is an empty table, and is left behind by a crash while one is made.
+        let newest = names.iter().filter(|name| version(name) > Some(0)).max_by_key(|name| version(name));
+        match newest {
+            Some(newest) if !catalog.table_exists(&self.table).await? => Err(lasting(format!(
+                "the catalog {database} has no table {table}, but the warehouse has its files. Restore the catalog, or \
+                 register the table again, as with pyiceberg's SqlCatalog(\"{NAME}\", uri=\"sqlite:///{database}\") and \
+                 register_table(\"{table}\", \"{folder}/{newest}\"). To start an empty table, choose another name or \
+                 remove those files",
+                database = self.database.display(),
+                table = self.table,
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     async fn connect(&self) -> Result<&SqlCatalog> {
         self.storage.permit(&self.database)?;
         let connect = || async {

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use hubcap_host::Event;
 use hubcap_host::settings::ColumnType;
-use hubcap_wire::message::{self, Correlation};
+use hubcap_wire::envelope::{self, is_system_property};
+use hubcap_wire::message::Correlation;
 use hubcap_wire::{Value, json};
 use iceberg::Result;
 use iceberg::spec::{NestedField, PrimitiveType, Schema, Type};
@@ -31,28 +32,44 @@ const METADATA: [(&str, ColumnType, Reader); 10] = [
     ("_partition_key", ColumnType::String, |_, event| {
         event.partition_key().map_or(Cell::Null, |key| Cell::Text(key.into()))
     }),
-    ("_properties", ColumnType::Json, |_, event| object(event.application_properties(), |_, _| true)),
-    ("_system_properties", ColumnType::Json, |_, event| object(event.annotations(), is_system_property)),
+    ("_properties", ColumnType::Json, |_, event| properties(event)),
+    ("_system_properties", ColumnType::Json, |_, event| system_properties(event)),
     ("_message_id", ColumnType::String, |_, event| correlation(event, |fields| fields.message_id)),
     ("_correlation_id", ColumnType::String, |_, event| correlation(event, |fields| fields.correlation_id)),
     ("_content_type", ColumnType::String, |_, event| correlation(event, |fields| fields.content_type)),
 ];
 
-fn object<'a>(map: &[u8], keep: fn(Value<'_>, Value<'_>) -> bool) -> Cell<'a> {
-    if map.is_empty() {
-        return Cell::Null;
-    }
-    let mut written = Vec::with_capacity(2 * map.len());
-    let text = json::map_where(&mut written, map, keep).ok().and_then(|()| String::from_utf8(written).ok());
-    text.filter(|text| text != "{}").map_or(Cell::Null, |text| Cell::Text(text.into()))
+fn properties<'a>(event: Event<'_>) -> Cell<'a> {
+    let mut written = Vec::with_capacity(2 * event.application_properties().len() + 2);
+    json::map(&mut written, event.application_properties()).map_or(Cell::Null, |()| object(written))
 }
 
-/// A key that is text has a column of its own. Kafka's binary key has none.
-fn is_system_property(name: Value<'_>, value: Value<'_>) -> bool {
-    match name.text().unwrap_or_default() {
-        message::PARTITION_KEY => !matches!(value, Value::String(_) | Value::Null),
-        name => !message::is_hub_annotation(name),
+/// The other annotations, and the fields of the `properties` section that have no column.
+fn system_properties<'a>(event: Event<'_>) -> Cell<'a> {
+    if event.annotations().is_empty() && event.properties().is_empty() {
+        return Cell::Null;
     }
+    let ([_message_id, _correlation_id, _content_type, fields @ ..], mut written) =
+        (envelope::FIELDS, Vec::new());
+    if json::map_where(&mut written, event.annotations(), is_system_property).is_err() {
+        return Cell::Null;
+    }
+    written.pop();
+    if envelope::write_fields(&mut written, event, &fields).is_err() {
+        return Cell::Null;
+    }
+    if written.starts_with(b"{,") {
+        written.remove(1);
+    }
+    written.push(b'}');
+    object(written)
+}
+
+fn object<'a>(json: Vec<u8>) -> Cell<'a> {
+    String::from_utf8(json)
+        .ok()
+        .filter(|text| text != "{}")
+        .map_or(Cell::Null, |text| Cell::Text(text.into()))
 }
 
 fn correlation<'a>(event: Event<'a>, pick: fn(Correlation<'a>) -> Value<'a>) -> Cell<'a> {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use hubcap_host::settings::{ColumnType, Iceberg as Settings};
+use hubcap_host::store::Scope;
 use hubcap_host::{Connector, Error, Refusal};
 use iceberg::spec::{PrimitiveType, Type};
 use iceberg::table::Table;
@@ -12,24 +13,16 @@ use iceberg::{ErrorKind, Result};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::ancestry::{self, COMMIT_ID};
 use super::catalog::Catalog;
 use super::columns::{self, EXTRA};
 use super::files::Staged;
+use super::positions::{KEY, Witness};
 use super::transaction::commit_on;
-use super::{Job, passing, positions};
+use super::upkeep::{self, NEW_TABLE_PROPERTIES};
+use super::{Job, passing};
 use crate::trouble::{Trouble, backoff};
 
-/// In a snapshot's summary. It shows whether a commit that got no answer was made.
-const COMMIT_ID: &str = "hubcap.commit-id";
-/// A table property that lets Hubcap expire snapshots and remove the metadata files that it replaces.
-const TIDY: &str = "hubcap.expire-snapshots";
-/// Every commit rewrites the list of snapshots, so a new table keeps that list short.
-const NEW_TABLE_PROPERTIES: [(&str, &str); 3] = [
-    (TIDY, "true"),
-    ("history.expire.min-snapshots-to-keep", "100"),
-    ("history.expire.max-snapshot-age-ms", "3600000"),
-];
-const COMMITS_PER_EXPIRY: i64 = 20;
 /// Losing a few races to other writers is no trouble worth reporting.
 const QUIET_CONFLICTS: u32 = 3;
 
@@ -88,25 +81,30 @@ impl Committer {
         }) {
             return Ok(());
         }
-        let staged = match staged.take().filter(|staged| staged.suits(&table)) {
+        let before = ancestry::positions(&table).await?;
+        let staged = match staged.take().filter(|staged| staged.suits(&table, &before)) {
             Some(earlier) => staged.insert(earlier),
             None => {
                 let (table, jobs, runtime) = (table.clone(), jobs.clone(), tokio::runtime::Handle::current());
-                let write =
-                    tokio::task::spawn_blocking(move || runtime.block_on(Staged::write(table, &jobs)));
+                let write = tokio::task::spawn_blocking(move || {
+                    runtime.block_on(Staged::write(table, before, &jobs))
+                });
                 staged.insert(write.await.map_err(passing)??)
             }
         };
-        if staged.files.is_empty() {
-            return Ok(());
-        }
-        let (key, positions) = (positions::KEY.to_owned(), staged.positions.to_json()?);
-        let summary =
-            HashMap::from([(key.clone(), positions.clone()), (COMMIT_ID.to_owned(), id.to_owned())]);
+        let Some(file) = staged.files.first().map(|file| file.file_path().to_owned()) else { return Ok(()) };
+        let positions = &mut staged.positions;
+        positions.commit_id = Some(id.to_owned());
+        positions.witness = Some(Witness { file, sequence_number: table.metadata().next_sequence_number() });
+        let property = positions.for_property()?;
+        let summary = HashMap::from([
+            (KEY.to_owned(), positions.for_summary()?),
+            (COMMIT_ID.to_owned(), id.to_owned()),
+        ]);
         let changes = Transaction::new(&table);
         let append = changes.fast_append().with_check_duplicate(false).set_snapshot_properties(summary);
         let changes = append.add_data_files(staged.files.clone()).apply(changes)?;
-        let changes = changes.update_table_properties().set(key, positions).apply(changes)?;
+        let changes = changes.update_table_properties().set(KEY.to_owned(), property).apply(changes)?;
         let appended = commit_on(&table, changes, &self.catalog).await?;
         *self.appended.lock() = Some((table, appended));
         Ok(())
@@ -138,8 +136,7 @@ impl Committer {
     /// Drops old history after an append, if the table allows it. A failure here costs only space.
     pub async fn tidy(&self) {
         let Some((before, after)) = self.appended.lock().take() else { return };
-        if after.metadata().properties().get(TIDY).is_some_and(|value| value == "true")
-            && let Err(error) = self.expire(&before, after).await
+        if let Err(error) = upkeep::run(&self.catalog, &before, after).await
             && error.kind() != ErrorKind::CatalogCommitConflicts
         {
             let (Trouble::Passing(cause) | Trouble::Lasting(cause)) = Trouble::from(&error);
@@ -147,25 +144,18 @@ impl Committer {
         }
     }
 
-    async fn expire(&self, before: &Table, mut after: Table) -> Result<()> {
-        if after.metadata().last_sequence_number() % COMMITS_PER_EXPIRY == 0 {
-            let changes = Transaction::new(&after);
-            after = commit_on(&after, changes.expire_snapshots().apply(changes)?, &self.catalog).await?;
+    /// Gives the pipeline of `scope` the positions of `former`, and says whether there were any.
+    pub async fn move_positions(&self, former: &str, scope: &Scope) -> Result<bool> {
+        let Some(table) = self.catalog.load().await? else { return Ok(false) };
+        let mut positions = ancestry::positions(&table).await?;
+        if !positions.rename(former, scope) {
+            return Ok(false);
         }
-        let kept = history_files(&after);
-        let home = format!("{}/", after.metadata().metadata_location()?);
-        for file in history_files(before).difference(&kept).filter(|file| file.starts_with(&home)) {
-            after.file_io().delete(file).await?;
-        }
-        Ok(())
+        let changes = Transaction::new(&table);
+        let changes = changes
+            .update_table_properties()
+            .set(KEY.to_owned(), positions.for_property()?)
+            .apply(changes)?;
+        commit_on(&table, changes, &self.catalog).await.map(|_| true)
     }
-}
-
-/// The files that each belong to one version of a table. Manifests and data are shared, and stay.
-fn history_files(table: &Table) -> HashSet<&str> {
-    let versions = table.metadata().metadata_log().iter().map(|entry| entry.metadata_file.as_str());
-    let manifest_lists = table.metadata().snapshots().map(|snapshot| snapshot.manifest_list());
-    // The catalog supplies these names, and must not be able to have just any file removed.
-    let versions = versions.filter(|file| file.ends_with(".metadata.json"));
-    versions.chain(manifest_lists.filter(|file| file.ends_with(".avro"))).collect()
 }

@@ -19,6 +19,7 @@ use uuid::Uuid;
 use super::positions::Positions;
 use super::rows::Rows;
 use super::{Job, lasting};
+use crate::Records;
 
 const BATCH_ROWS: usize = 4096;
 /// A column with more distinct bytes than this stops paying for a dictionary.
@@ -26,8 +27,8 @@ const DICTIONARY_BYTES: usize = 128 << 10;
 
 /// Durable files that no snapshot names yet.
 pub(super) struct Staged {
-    /// The table that they were written for.
-    base: Table,
+    /// The table that they were written for, and its positions.
+    base: (Table, Positions),
     pub files: Vec<DataFile>,
     /// The positions once they are committed.
     pub positions: Positions,
@@ -39,7 +40,7 @@ pub(super) struct Staged {
 
 impl Staged {
     /// Writes the events of `jobs` that `table` does not have. This is long work for a processor.
-    pub async fn write(table: Table, jobs: &[Job]) -> Result<Self> {
+    pub async fn write(table: Table, before: Positions, jobs: &[Job]) -> Result<Self> {
         let metadata = table.metadata();
         if table.encryption_manager().is_some() {
             return Err(lasting("Hubcap cannot write to an encrypted table"));
@@ -54,7 +55,7 @@ impl Staged {
             DefaultFileNameGenerator::new(Uuid::new_v4().to_string(), None, DataFileFormat::Parquet),
         );
         let mut writer = FanoutWriter::new(DataFileWriterBuilder::new(files));
-        let (mut rows, mut positions) = (Rows::new(metadata.current_schema())?, Positions::of(metadata)?);
+        let (mut rows, mut positions) = (Rows::new(metadata.current_schema())?, before.clone());
         let (mut refusals, mut skipped) = (Vec::new(), 0);
         for (number, job) in (1..).zip(jobs) {
             refusals.push(add(job, &mut positions, &mut rows, &mut skipped));
@@ -64,21 +65,16 @@ impl Staged {
                 }
             }
         }
-        Ok(Self { files: writer.close().await?, base: table, positions, refusals, skipped })
+        Ok(Self { files: writer.close().await?, base: (table, before), positions, refusals, skipped })
     }
 
     /// Whether writing them again for `table` would give the same.
-    pub fn suits(&self, table: &Table) -> bool {
+    pub fn suits(&self, table: &Table, positions: &Positions) -> bool {
         let facts = |table: &Table| {
             let table = table.metadata();
-            (
-                table.uuid(),
-                table.current_schema_id(),
-                table.default_partition_spec_id(),
-                Positions::of(table).ok(),
-            )
+            (table.uuid(), table.current_schema_id(), table.default_partition_spec_id())
         };
-        facts(&self.base) == facts(table)
+        facts(&self.base.0) == facts(table) && self.base.1 == *positions
     }
 }
 
@@ -88,25 +84,36 @@ fn add<'a>(
     rows: &mut Rows<'a>,
     skipped: &mut usize,
 ) -> Vec<Refusal> {
-    let (events, place) = (&job.records.events, &job.stream.place);
-    let records: Vec<_> = job.records.lane.records().collect();
-    let last = records.iter().filter_map(|(index, _)| Some(events.get(*index)?.sequence_number())).max();
-    let stored =
-        last.and_then(|last| positions.cover(place, [job.since.min(last), last])).unwrap_or_default();
-    let add_event = |records: &[(usize, &'a [u8])]| {
-        let index = records.first()?.0;
-        let (event, records) = (events.get(index)?, records.iter().map(|(_, record)| *record));
-        let outcome = if stored.iter().any(|&[first, last]| (first..=last).contains(&event.sequence_number()))
+    let (Records { events, lane }, place) = (&job.records, &job.stream.place);
+    let records = lane.records().enumerate();
+    let records: Vec<_> =
+        records.filter_map(|(at, (index, record))| Some((index, lane.event(at, events)?, record))).collect();
+    let mut position = positions.of(place);
+    if let (Some(position), Some((_, last, _)), false) = (&mut position, records.last(), place.is_replay) {
+        position.pass(
+            job.since.min(last.sequence_number())..=last.sequence_number(),
+            job.confirmed,
+            lane.partial_routing(),
+        );
+    }
+    let (mut written, mut refusals) = (Vec::new(), Vec::new());
+    for records in records.chunk_by(|a, b| a.0 == b.0) {
+        let Some(&(index, event, _)) = records.first() else { continue };
+        let (number, records) =
+            (event.sequence_number(), records.iter().map(|(_, event, record)| (*event, *record)));
+        let outcome = if !place.is_replay && position.as_ref().is_some_and(|position| position.covers(number))
         {
-            // A crash may have come between the commit that refused it and its dead letter.
-            rows.check(&place.partition, event, records).inspect(|()| *skipped += 1)
+            // Its dead letter may have been lost with the checkpoints.
+            rows.check(&place.partition, records).inspect(|()| *skipped += 1)
         } else {
-            rows.push(&place.partition, event, records)
+            rows.push(&place.partition, records).inspect(|()| written.push(number))
         };
-        let reason = outcome.err()?;
-        Some(job.stream.refusal(index, reason))
-    };
-    records.chunk_by(|a, b| a.0 == b.0).filter_map(add_event).collect()
+        refusals.extend(outcome.err().map(|reason| job.stream.refusal(index, reason)));
+    }
+    if let Some(position) = position {
+        position.fill(&written);
+    }
+    refusals
 }
 
 fn by_partition(table: &Table, batch: RecordBatch) -> Result<Vec<(PartitionKey, RecordBatch)>> {

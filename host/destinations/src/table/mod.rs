@@ -1,22 +1,26 @@
 //! The `iceberg` destination. One task per table gathers the writes of every partition into one commit.
 
+mod ancestry;
 mod catalog;
 mod cell;
 mod columns;
 mod commit;
 mod files;
 mod members;
+mod position;
 mod positions;
 mod rest;
 mod rows;
 mod storage;
 mod transaction;
+mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use hubcap_host::settings::Iceberg as Settings;
+use hubcap_host::store::Scope;
 use hubcap_host::{Abandoned, Confirmation, Connector, Error, Refusal};
 use iceberg::ErrorKind;
 use tokio::sync::{mpsc, oneshot};
@@ -43,6 +47,8 @@ struct Job {
     stream: Arc<Stream>,
     /// The sequence number at which its writer began. Each event since has had its turn.
     since: i64,
+    /// The partition's last event that was done with when this was queued.
+    confirmed: Option<i64>,
     /// Shared by a writer's jobs, so that none is kept after an earlier one was let go.
     abandoned: CancellationToken,
 }
@@ -75,6 +81,20 @@ impl Iceberg {
         });
         Ok(Self { queue, interval })
     }
+}
+
+/// Gives the pipeline of `scope` the table's positions of `former`, and says whether there were any.
+pub(crate) async fn move_positions(
+    settings: &Settings,
+    connector: &Connector,
+    former: &str,
+    scope: &Scope,
+) -> Result<bool, Error> {
+    let moved = Committer::new(settings, connector)?.move_positions(former, scope).await;
+    moved.map_err(|error| match Trouble::from(&error) {
+        Trouble::Passing(cause) => Error::Retry(cause),
+        Trouble::Lasting(cause) => Error::Refused(cause),
+    })
 }
 
 /// The writes for one commit, or `None` once the destination is dropped.
@@ -145,7 +165,9 @@ impl Writer for Queue {
         let (done, committed) = oneshot::channel();
         self.since = self.since.or_else(|| Some(records.events.get(0)?.sequence_number()));
         let since = self.since.unwrap_or(i64::MAX);
-        let job = Job { records, stream: self.stream.clone(), since, abandoned: self.abandoned.clone() };
+        let confirmed = self.stream.health.confirmed();
+        let job =
+            Job { records, stream: self.stream.clone(), since, confirmed, abandoned: self.abandoned.clone() };
         let _ = self.queue.send(Message::Write(job, done));
         committed.map(|committed| committed.map_err(|_| Abandoned)).boxed()
     }

@@ -101,11 +101,10 @@ impl<'a> Rows<'a> {
     pub fn push(
         &mut self,
         partition: &'a str,
-        event: Event<'a>,
-        records: impl Iterator<Item = &'a [u8]> + Clone,
+        records: impl Iterator<Item = (Event<'a>, &'a [u8])> + Clone,
     ) -> std::result::Result<(), String> {
-        self.check(partition, event, records.clone())?;
-        for record in records {
+        self.check(partition, records.clone())?;
+        for (event, record) in records {
             self.read(partition, event, record);
             for (column, cell) in self.columns.iter_mut().zip(&self.cells) {
                 match column.source {
@@ -124,13 +123,12 @@ impl<'a> Rows<'a> {
     pub fn check(
         &mut self,
         partition: &'a str,
-        event: Event<'a>,
-        records: impl Iterator<Item = &'a [u8]>,
+        records: impl Iterator<Item = (Event<'a>, &'a [u8])>,
     ) -> std::result::Result<(), String> {
         if !self.columns.iter().any(|column| column.is_required) {
             return Ok(());
         }
-        for record in records {
+        for (event, record) in records {
             self.read(partition, event, record);
             let mut row = self.columns.iter().zip(&self.cells);
             if let Some((column, _)) = row.find(|(column, cell)| column.is_required && **cell == Cell::Null) {

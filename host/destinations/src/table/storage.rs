@@ -80,6 +80,24 @@ impl Warehouse {
         on_disk(file.to_owned(), |file| file.parent().map_or(Ok(()), create_folder)).await
     }
 
+    /// The names of the files in a folder, which need not exist.
+    pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        match self.locate(folder)? {
+            Location::Local(path) => {
+                let names = |path: &Path| -> io::Result<Vec<String>> {
+                    let entries = if_present(fs::read_dir(path))?.into_iter().flatten();
+                    entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+                };
+                on_disk(path, names).await
+            }
+            Location::Blob(files, container, name) => {
+                let prefix = format!("{name}/");
+                let names = files.list(container, &prefix).await.map_err(from_azure)?;
+                Ok(names.iter().filter_map(|name| name.strip_prefix(&prefix)).map(str::to_owned).collect())
+            }
+        }
+    }
+
     fn locate<'a>(&'a self, location: &'a str) -> Result<Location<'a>> {
         let path = Path::new(
             location.strip_prefix("file://").or(location.strip_prefix("file:")).unwrap_or(location),

@@ -8,19 +8,29 @@ use std::collections::HashMap;
 
 use iceberg::table::Table;
 use iceberg::transaction::Transaction;
-use iceberg::{Namespace, NamespaceIdent, Result, TableCommit, TableCreation, TableIdent};
+use iceberg::{Namespace, NamespaceIdent, Result, TableCommit, TableCreation, TableIdent, TableUpdate};
+use parking_lot::Mutex;
 
 use super::catalog::Catalog;
 use super::lasting;
 
 /// An append holds only if the current snapshot is still that of `base`.
 pub(super) async fn commit_on(base: &Table, changes: Transaction, catalog: &Catalog) -> Result<Table> {
-    changes.commit(&Pinned { base, catalog }).await
+    changes.commit(&Pinned { base, catalog: Some(catalog), updates: Mutex::default() }).await
+}
+
+/// What committing `changes` would ask of the catalog.
+pub(super) async fn updates_of(base: &Table, changes: Transaction) -> Result<Vec<TableUpdate>> {
+    let pinned = Pinned { base, catalog: None, updates: Mutex::default() };
+    changes.commit(&pinned).await?;
+    Ok(pinned.updates.into_inner())
 }
 
 struct Pinned<'a> {
     base: &'a Table,
-    catalog: &'a Catalog,
+    /// Without one, a commit's updates are only noted.
+    catalog: Option<&'a Catalog>,
+    updates: Mutex<Vec<TableUpdate>>,
 }
 
 impl std::fmt::Debug for Pinned<'_> {
@@ -39,8 +49,12 @@ impl iceberg::Catalog for Pinned<'_> {
         Ok(self.base.clone())
     }
 
-    async fn update_table(&self, commit: TableCommit) -> Result<Table> {
-        self.catalog.update(commit).await.map_err(|error| error.with_retryable(false))
+    async fn update_table(&self, mut commit: TableCommit) -> Result<Table> {
+        let Some(catalog) = self.catalog else {
+            *self.updates.lock() = commit.take_updates();
+            return Ok(self.base.clone());
+        };
+        catalog.update(commit).await.map_err(|error| error.with_retryable(false))
     }
 
     async fn list_namespaces(&self, _: Option<&NamespaceIdent>) -> Result<Vec<NamespaceIdent>> {

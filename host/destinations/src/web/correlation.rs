@@ -13,7 +13,7 @@ const MAX_VALUE_BYTES: usize = 1024;
 pub(super) fn headers(event: Event<'_>) -> HeaderMap {
     let properties = event.application_properties();
     let (trace, ids) = (message::traceparent(properties), Correlation::read(event.properties()).ok());
-    let state = trace.and_then(|_| message::lookup(properties, b"tracestate")?.text());
+    let state = trace.and_then(|_| message::lookup(properties, b"tracestate")?.readable_text());
     let values = [
         ("traceparent", trace.and_then(header_text)),
         ("diagnostic-id", trace.and_then(header_text)),

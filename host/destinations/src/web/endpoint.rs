@@ -9,18 +9,15 @@ use hubcap_host::net::describe;
 use hubcap_host::settings::Secret;
 use hubcap_host::{Connector, Error};
 use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
-use url::{Position, Url};
+use url::Url;
 
+use super::redaction::Redactor;
 use crate::trouble::Trouble;
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
-const EXCERPT_BYTES: usize = 200;
-/// A shorter piece of a secret, such as `api`, gives nothing away.
-const SHORTEST_SECRET_WORD: usize = 5;
 
 /// Where to find what each request needs.
 pub(crate) struct Sources {
@@ -34,10 +31,12 @@ pub(crate) struct Sources {
 struct Access {
     url: Url,
     headers: HeaderMap,
+    redactor: Redactor,
 }
 
 pub(crate) struct Endpoint {
     client: reqwest::Client,
+    proxy: Option<Url>,
     sources: Sources,
     access: Mutex<Arc<Access>>,
 }
@@ -50,7 +49,7 @@ pub(crate) struct Reply {
 }
 
 impl Sources {
-    fn read(&self) -> Result<Access, String> {
+    fn read(&self, proxy: Option<&Url>) -> Result<Access, String> {
         let url = self.url.read().map_err(|error| error.to_string())?;
         let url = Url::parse(url.expose_secret()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| format!("the address ({:?}) is not an http or https URL", self.url))?;
@@ -62,7 +61,7 @@ impl Sources {
             value.set_sensitive(true);
             headers.insert(HeaderName::try_from(name).map_err(|_| format!("{name:?} is no header"))?, value);
         }
-        Ok(Access { url, headers })
+        Ok(Access { redactor: Redactor::new(&url, &headers, proxy), url, headers })
     }
 }
 
@@ -76,8 +75,9 @@ impl Endpoint {
         let proxy = proxy.map(Secret::read).transpose().map_err(|error| Error::Invalid(error.to_string()))?;
         let client = connector.network().configured(proxy.as_ref(), ca_file).and_then(|way| way.http());
         let client = client.map_err(|error| Error::Invalid(error.to_string()))?;
-        let access = Mutex::new(Arc::new(sources.read().map_err(Error::Invalid)?));
-        Ok(Self { client, sources, access })
+        let proxy = proxy.and_then(|proxy| Url::parse(proxy.expose_secret()).ok());
+        let access = Mutex::new(Arc::new(sources.read(proxy.as_ref()).map_err(Error::Invalid)?));
+        Ok(Self { client, proxy, sources, access })
     }
 
     /// Makes one request. `locate` may change the address's path and query. Configured headers replace
@@ -122,7 +122,7 @@ impl Endpoint {
     }
 
     fn read_again(&self) -> Result<(), String> {
-        let (fresh, mut access) = (self.sources.read()?, self.access.lock());
+        let (fresh, mut access) = (self.sources.read(self.proxy.as_ref())?, self.access.lock());
         // The policy was checked against the first host, and the headers are meant for it alone.
         if fresh.url.origin() != access.url.origin() {
             return Err(format!("{:?} now names another server; restart to use it", self.sources.url));
@@ -135,11 +135,7 @@ impl Endpoint {
 impl Reply {
     /// The status and the start of the body, which may echo the request, with its secrets hidden.
     pub fn summary(&self) -> String {
-        let Access { url, headers } = &*self.access;
-        let secrets = headers.values().filter_map(|value| value.to_str().ok());
-        let secrets =
-            secrets.chain([url.username(), url.password().unwrap_or_default(), &url[Position::BeforePath..]]);
-        match excerpt(&self.body, secrets) {
+        match self.access.redactor.excerpt(&self.body) {
             text if text.is_empty() => format!("HTTP {}", self.status),
             text => format!("HTTP {}: {text}", self.status),
         }
@@ -163,24 +159,8 @@ fn wait(retry_after: &str, now: jiff::Timestamp) -> Option<Duration> {
     Some(wait.min(MAX_RETRY_AFTER))
 }
 
-/// Secrets are matched word by word, so that escaping their punctuation does not get one through. A server
-/// may also echo a part of an address decoded.
-fn excerpt<'a>(body: &[u8], secrets: impl Iterator<Item = &'a str>) -> String {
-    let parts = secrets.flat_map(|secret| secret.split(['/', '?', '&', '=']).chain([secret]));
-    let forms: Vec<_> =
-        parts.flat_map(|part| [part.into(), percent_decode_str(part).decode_utf8_lossy()]).collect();
-    let words = forms.iter().flat_map(|form| form.split(|c: char| !c.is_alphanumeric()).chain([&**form]));
-    let mut words: Vec<&str> = words.filter(|word| word.len() >= SHORTEST_SECRET_WORD).collect();
-    words.sort_by_key(|word| std::cmp::Reverse(word.len()));
-    let text = String::from_utf8_lossy(body).into_owned();
-    let text = words.into_iter().fold(text, |text, word| text.replace(word, "***"));
-    let start = text.get(..text.floor_char_boundary(EXCERPT_BYTES)).unwrap_or_default();
-    start.replace(|c: char| c.escape_debug().len() > 1 && !"\"'\\".contains(c), " ").trim().to_owned()
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
 
     use super::*;
 
@@ -192,23 +172,6 @@ mod tests {
         assert_eq!(wait("999999999", now), Some(MAX_RETRY_AFTER));
         for useless in ["Sat, 02 Jan 2027 10:04:00 GMT", "-1", "NaN", "soon"] {
             assert_eq!(wait(useless, now), None);
-        }
-    }
-
-    #[test]
-    fn an_address_is_hidden_when_it_is_echoed_decoded() {
-        let secrets = ["/hook/my%20private?sig=ab%2Bcd%2Fef%3D"].into_iter();
-        assert_eq!(excerpt(b"no private hook for ab+cd/ef=", secrets), "no *** hook for ***");
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn an_excerpt_is_short_plain_and_holds_no_secret(before: Vec<u8>, after: Vec<u8>) {
-            let body = [&before, br"\/hook\/T0PSECRET".as_slice(), &after].concat();
-            let text = excerpt(&body, ["/hook/T0PSECRET"].into_iter());
-            prop_assert!(text.len() <= EXCERPT_BYTES && !text.contains("T0P") && !text.contains(char::is_control));
         }
     }
 }

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::endpoint::{Endpoint, Sources};
 use super::outbox::{Outbox, Record, concatenated};
-use super::{DEFAULT_REQUEST_BYTES, Post, Streak, Verdict, correlation, deliver};
+use super::{DEFAULT_REQUEST_BYTES, Post, Streak, Verdict, correlation, deliver, discreet};
 use crate::{Destination, Stream, Writer};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -48,7 +48,7 @@ impl Http {
             (HttpBatch::Single, [record]) => {
                 let body = if self.is_templated { record.bytes() } else { record.bytes().trim_ascii_end() };
                 let own =
-                    record.event().filter(|event| event.body() == body).and_then(correlation::content_type);
+                    record.metadata().filter(|_| record.has_body(body)).and_then(correlation::content_type);
                 (body.to_vec(), own.unwrap_or_else(|| content_type(body)))
             }
             (HttpBatch::Array, _) => {
@@ -71,12 +71,12 @@ fn content_type(body: &[u8]) -> HeaderValue {
 impl Post for Http {
     async fn post(&mut self, records: &[Record]) -> Verdict {
         let mut headers = match records {
-            [record] => record.event().map(correlation::headers).unwrap_or_default(),
+            [record] => record.metadata().map(correlation::headers).unwrap_or_default(),
             _ => HeaderMap::new(),
         };
         let (body, content_type) = self.body(records);
         headers.insert(CONTENT_TYPE, content_type);
-        let reply = match self.endpoint.send(Method::POST, |_| (), headers, body.into()).await {
+        let mut reply = match self.endpoint.send(Method::POST, |_| (), headers, body.into()).await {
             Ok(reply) => reply,
             Err(trouble) => return trouble.into(),
         };
@@ -86,7 +86,7 @@ impl Post for Http {
                 Verdict::Refused { kind: (status, None), reason: reply.summary(), suspect: None }
             }
             _ => Verdict::Again(
-                self.endpoint.trouble(&reply, "check `url` and `headers`"),
+                self.endpoint.trouble(discreet(&mut reply, records), "check `url` and `headers`"),
                 reply.retry_after(),
             ),
         }

@@ -4,12 +4,14 @@ mod correlation;
 pub(crate) mod endpoint;
 pub(crate) mod http;
 mod outbox;
+mod redaction;
 pub(crate) mod splunk;
 
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use self::endpoint::Reply;
 use self::outbox::Record;
 use crate::Stream;
 use crate::trouble::{Attempts, Trouble};
@@ -61,6 +63,14 @@ impl Streak {
     }
 }
 
+/// `reply` as a log may quote it. A server can echo a request, and raw records hold what others mask.
+fn discreet<'a>(reply: &'a mut Reply, records: &[Record]) -> &'a Reply {
+    if records.iter().any(Record::is_raw) {
+        reply.body.clear();
+    }
+    reply
+}
+
 /// Posts `records` in order, until each is delivered or has been refused in a request of its own.
 async fn deliver(poster: &mut impl Post, stream: &Stream, streak: &Streak, records: &[Record]) {
     let (mut parts, mut attempts) = (vec![records], Attempts::new(stream));
@@ -79,6 +89,7 @@ async fn deliver(poster: &mut impl Post, stream: &Stream, streak: &Streak, recor
                     record.settle(Some(stream.refusal(record.index(), reason)));
                     continue;
                 }
+                let reason = if record.is_raw() { hubcap_host::loggable(&reason) } else { &reason };
                 let cause = format!(
                     "over {MAX_REFUSALS_IN_A_ROW} records in a row were refused in the same way, so the rest \
                      are held; correct the destination, or filter these records out: {reason}"

@@ -32,6 +32,8 @@ struct Tally {
 /// A record that awaits its verdict. Dropping it without one abandons its write.
 pub(super) struct Record {
     job: Arc<Job>,
+    /// Its place in the lane.
+    place: usize,
     index: usize,
     range: Range<usize>,
 }
@@ -46,8 +48,19 @@ impl Record {
         self.index
     }
 
-    pub fn event(&self) -> Option<Event<'_>> {
-        self.job.records.events.get(self.index)
+    /// Its event's metadata, as the steps left it.
+    pub fn metadata(&self) -> Option<Event<'_>> {
+        self.job.records.lane.event(self.place, &self.job.records.events)
+    }
+
+    /// Whether `body` is its event's, byte for byte.
+    pub fn has_body(&self, body: &[u8]) -> bool {
+        self.job.records.events.get(self.index).is_some_and(|event| event.body() == body)
+    }
+
+    /// Whether nothing in it is masked, so that no reply to it may be logged.
+    pub fn is_raw(&self) -> bool {
+        self.job.records.lane.is_raw()
     }
 
     pub fn settle(&self, refusal: Option<Refusal>) {
@@ -120,8 +133,8 @@ impl Outbox {
     fn accept(&mut self, message: Message) {
         let Message::Write(job) = message else { return self.is_flushed = true };
         let (job, mut end) = (Arc::new(job), 0);
-        for (index, bytes) in job.records.lane.records() {
-            let record = Record { job: job.clone(), index, range: end..end + bytes.len() };
+        for (place, (index, bytes)) in job.records.lane.records().enumerate() {
+            let record = Record { job: job.clone(), place, index, range: end..end + bytes.len() };
             end = record.range.end;
             self.waiting_bytes += size(&record);
             self.waiting.push_back(record);

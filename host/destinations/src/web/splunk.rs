@@ -25,7 +25,7 @@ use uuid::Uuid;
 
 use super::endpoint::{Endpoint, Reply, Sources};
 use super::outbox::{Outbox, Record, concatenated};
-use super::{DEFAULT_REQUEST_BYTES, Post, Streak, Verdict, deliver};
+use super::{DEFAULT_REQUEST_BYTES, Post, Streak, Verdict, deliver, discreet};
 use crate::trouble::{Attempts, Trouble};
 use crate::{Destination, Stream, Writer};
 
@@ -161,7 +161,7 @@ impl<'a> Channel<'a> {
             body = gzip(body).await.map_err(|error| Trouble::Passing(format!("cannot compress: {error}")))?;
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        let (reply, answer) = self.send("event", headers, body).await?;
+        let (mut reply, answer) = self.send("event", headers, body).await?;
         self.keep_cookies(&reply.headers);
         let is_the_records_fault = match (reply.status.as_u16(), answer.code) {
             (200, Some(code::SUCCESS)) => return self.confirm(answer.id).await,
@@ -181,7 +181,7 @@ impl<'a> Channel<'a> {
             let kind = (reply.status.as_u16(), answer.code);
             Verdict::Refused { kind, reason: reply.summary(), suspect: answer.suspect }
         } else {
-            Verdict::Again(self.trouble(&reply, &answer), reply.retry_after())
+            Verdict::Again(self.trouble(discreet(&mut reply, records), &answer), reply.retry_after())
         })
     }
 

@@ -12,6 +12,7 @@ mod progress;
 mod reader;
 mod sink;
 mod start;
+mod state;
 mod status;
 mod supervisor;
 
@@ -20,8 +21,8 @@ use std::time::Duration;
 
 pub use batches::{Batch, Batches};
 use hubcap_client::{HubInfo, ReceiveOptions};
-use hubcap_settings::{Consume, Function, StoreKind};
-use hubcap_store::{Access, Scope, Store};
+use hubcap_settings::{Consume, Function};
+use hubcap_store::Scope;
 pub use sink::{Abandoned, Confirmation, Delivery, PartitionSink, Place, Refusal, Sink};
 pub use start::StartPosition;
 pub use status::{ConsumerStatus, Health, PartitionState, PartitionStatus, Totals};
@@ -177,28 +178,10 @@ impl Connector {
         self.resolve(source).map(|(_, hub, scope)| (hub, scope))
     }
 
-    /// Opens the checkpoints and dead letters of `source`.
-    pub async fn store(&self, source: &Source, access: Access) -> Result<Arc<dyn Store>, Error> {
-        let (hub, scope) = self.scope(source)?;
-        Ok(self.open_store(&hub, hub.settings.checkpoint.store, scope, access).await?)
-    }
-
     /// Whether the environment enables the function behind `source`.
     pub fn is_enabled(&self, source: &Source) -> bool {
         let version = self.version();
         source.function(&version.settings).and_then(|name| self.enabled(&version, name)).is_ok()
-    }
-
-    async fn open_store(
-        &self,
-        hub: &Hub,
-        kind: StoreKind,
-        scope: Scope,
-        access: Access,
-    ) -> Result<Arc<dyn Store>, hubcap_store::Error> {
-        let mut connection = hub.settings.clone();
-        connection.checkpoint.store = kind;
-        hubcap_store::open(&connection, scope, self.state_dir(), &hub.client.options().network, access).await
     }
 
     fn resolve(&self, source: &Source) -> Result<(Consume, Arc<Hub>, Scope), Error> {
@@ -213,10 +196,6 @@ impl Connector {
             hub: hub.client.options().hub.clone(),
             group: hub.settings.group(function.consumer_group.as_deref()).to_owned(),
             pipeline: source.name().to_owned(),
-            config_id: match source {
-                Source::Pipeline(_) => self.0.name.clone(),
-                Source::Function(..) => format!("{}#function", self.0.name),
-            },
         };
         Ok((function.clone(), hub, scope))
     }

@@ -38,6 +38,8 @@ pub(super) struct Task {
     pub progress: Progress,
     /// The last event to read.
     pub end: Option<i64>,
+    /// Its checkpoint is only where `latest` was a moment ago.
+    pub is_newly_pinned: bool,
     pub hub_known_since: Instant,
     /// Whether any partition of this consumer ever had a link.
     pub any_attached: Arc<AtomicBool>,
@@ -192,6 +194,7 @@ impl Task {
         let (pipeline, partition) = (&self.shared.scope.pipeline, self.id());
         let from = match (checkpoint, self.shared.start) {
             _ if self.shared.options.peek => return,
+            (_, start) if self.is_newly_pinned => start.to_string(),
             (Some(Checkpoint { sequence_number, offset, .. }), _) => {
                 return tracing::info!(
                     pipeline,
@@ -348,7 +351,8 @@ impl Task {
                 self.persist("the dead letter store", || self.progress.store.add_dead_letters(&letters))
                     .await;
                 let (count, sequence_number, offset) = (letters.len(), first.sequence_number, &first.offset);
-                let (pipeline, partition, reason) = (&place.scope.pipeline, self.id(), &first.reason);
+                let (pipeline, partition, reason) =
+                    (&place.scope.pipeline, self.id(), crate::loggable(&first.reason));
                 tracing::warn!(
                     pipeline,
                     partition,

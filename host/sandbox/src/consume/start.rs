@@ -1,5 +1,7 @@
 //! Where a partition with no checkpoint begins.
 
+use std::collections::BTreeMap;
+
 use futures_util::future::try_join_all;
 use hubcap_client::{HubInfo, PartitionInfo, Position};
 use hubcap_store::{Checkpoint, Store};
@@ -33,7 +35,30 @@ impl std::str::FromStr for StartPosition {
     }
 }
 
+impl std::fmt::Display for StartPosition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Earliest => f.write_str("earliest"),
+            Self::Latest => f.write_str("latest"),
+            Self::Time(time) => time.fmt(f),
+        }
+    }
+}
+
 impl StartPosition {
+    /// Those of `ids` that begin here, and not at a checkpoint.
+    pub(super) fn partitions_to_position<'a>(
+        self,
+        ids: &'a [String],
+        stored: &BTreeMap<String, Checkpoint>,
+    ) -> Vec<&'a String> {
+        // The first partition is pinned last, so its checkpoint shows that none was left out.
+        let is_pinned = self == Self::Latest
+            && ids.first().is_some_and(|first| stored.contains_key(first))
+            && stored.values().any(|checkpoint| checkpoint.hub_created_at.is_some());
+        ids.iter().filter(|id| !is_pinned && !stored.contains_key(*id)).collect()
+    }
+
     /// `latest` was stored as checkpoints, so a partition without one was added later and is read whole.
     pub(super) fn without_checkpoint(self) -> Position {
         match self {
@@ -58,27 +83,27 @@ pub(super) fn end_of(partition: &PartitionInfo, hub: &HubInfo) -> Checkpoint {
     checkpoint
 }
 
-/// Turns `latest` into checkpoints, once, so that no reconnect or restart moves it.
+/// Turns `latest` into checkpoints, once, so that no reconnect or restart moves it. Returns the partitions that it did this for.
 pub(super) async fn pin_latest(
     store: &dyn Store,
     hub: &HubInfo,
     partitions: &[PartitionInfo],
-) -> Result<(), Error> {
-    let stored = store.checkpoints().await?;
-    // The first partition is pinned last, so its checkpoint shows that none was left out.
-    let Some((first, rest)) = partitions.split_first() else { return Ok(()) };
-    if stored.contains_key(&first.id) && stored.values().any(|checkpoint| checkpoint.hub_created_at.is_some())
-    {
-        return Ok(());
+) -> Result<Vec<String>, Error> {
+    let unpinned =
+        StartPosition::Latest.partitions_to_position(&hub.partition_ids, &store.checkpoints().await?);
+    let partitions: Vec<_> =
+        partitions.iter().filter(|partition| unpinned.contains(&&partition.id)).collect();
+    if let Some((first, rest)) = partitions.split_first() {
+        for group in [rest, std::slice::from_ref(first)] {
+            try_join_all(
+                group
+                    .iter()
+                    .map(|partition| async { store.create(&partition.id, &end_of(partition, hub)).await }),
+            )
+            .await?;
+        }
     }
-    for group in [rest, std::slice::from_ref(first)] {
-        let unpinned = group.iter().filter(|partition| !stored.contains_key(&partition.id));
-        try_join_all(
-            unpinned.map(|partition| async { store.create(&partition.id, &end_of(partition, hub)).await }),
-        )
-        .await?;
-    }
-    Ok(())
+    Ok(partitions.iter().map(|partition| partition.id.clone()).collect())
 }
 
 impl Hub {

@@ -171,6 +171,11 @@ impl Health {
         }
     }
 
+    /// The last event that is done with, as is every event before it: confirmed, dropped or stored as a dead letter.
+    pub fn confirmed(&self) -> Option<i64> {
+        self.live().done
+    }
+
     /// Waits until some part has paused, and says why.
     pub async fn until_paused(&self) -> String {
         loop {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use hubcap_client::PartitionInfo;
-use hubcap_settings::StoreKind;
+
 use hubcap_store::{Access, Ownership, Store, balance};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -18,7 +18,7 @@ use super::partition::{End, Task};
 use super::progress::Progress;
 use super::reader::READING;
 use super::start::pin_latest;
-use super::{Health, Shared, StartPosition, monitor, period};
+use super::{Health, Shared, StartPosition, monitor, period, state};
 use crate::Error;
 
 const STORE: &str = "the checkpoint store";
@@ -62,6 +62,8 @@ struct Supervisor {
     evictions: HashMap<String, u32>,
     /// With `until_end`: the last event of each partition that has not reached it.
     ends: Option<HashMap<String, i64>>,
+    /// The partitions whose checkpoint this start made of `latest`, until they are first read.
+    pinned: Vec<String>,
     hub_created_at: Option<i64>,
     hub_known_since: Instant,
     any_attached: Arc<AtomicBool>,
@@ -72,8 +74,10 @@ struct Supervisor {
 impl Supervisor {
     async fn new(shared: &Arc<Shared>) -> Result<Self, Error> {
         let Shared { connector, hub, scope, options, start, .. } = &**shared;
-        let kind = if options.peek { StoreKind::Memory } else { hub.settings.checkpoint.store };
-        let store = connector.open_store(hub, kind, scope.clone(), Access::Exclusive).await?;
+        let store = match options.peek {
+            true => hubcap_store::scratch(),
+            false => connector.store(&shared.source, Access::Exclusive).await?,
+        };
         let hub_known_since = Instant::now();
         let mut info = shared.hub_info(hub_known_since).await?;
         if let Some(id) = options.partitions.iter().find(|id| !info.partition_ids.contains(id)) {
@@ -84,11 +88,15 @@ impl Supervisor {
             )));
         }
         info.partition_ids.retain(|id| options.partitions.is_empty() || options.partitions.contains(id));
+        if !options.peek {
+            state::check_start(shared, &*store, &info).await?;
+        }
         let needs_ends = options.until_end || *start == StartPosition::Latest;
         let partitions = if needs_ends { hub.client.partitions(&info).await? } else { Vec::new() };
-        if *start == StartPosition::Latest {
-            pin_latest(&*store, &info, &partitions).await?;
-        }
+        let pinned = match start {
+            StartPosition::Latest => pin_latest(&*store, &info, &partitions).await?,
+            _ => Vec::new(),
+        };
         let mut ends = None;
         if options.until_end {
             let stored = store.checkpoints().await?;
@@ -111,6 +119,7 @@ impl Supervisor {
             leases: HashMap::new(),
             evictions: HashMap::new(),
             ends,
+            pinned,
             hub_created_at: info.created_at,
             hub_known_since,
             any_attached: Arc::default(),
@@ -265,6 +274,7 @@ impl Supervisor {
             shared: self.shared.clone(),
             progress: Progress { store, partition, health, lease, marks: Default::default() },
             end,
+            is_newly_pinned: self.pinned.extract_if(.., |pinned| pinned == id).count() > 0,
             hub_known_since: self.hub_known_since,
             any_attached: self.any_attached.clone(),
         };

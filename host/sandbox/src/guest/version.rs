@@ -35,11 +35,18 @@ impl Version {
         config: Config,
         unset: Unset,
     ) -> Result<Self, Error> {
-        let redacted = for_guest(config.redacted(&sandbox.policy, unset));
+        let facts = config.redacted(&sandbox.policy, unset);
+        let redacted = for_guest(facts.clone());
         let (instance, configured) = configure(sandbox, &component, &redacted).await?;
         let settings = config.settings();
         let mut problems = configured.as_ref().err().map(|found| locate(&config, found)).unwrap_or_default();
-        problems.extend(settings.iter().flat_map(|settings| config.refusals(settings, &sandbox.policy)));
+        if let Ok(settings) = &settings {
+            if problems.is_empty() {
+                problems = config.unknowns(settings, &facts);
+            }
+            problems.extend(config.hazards(settings, &facts));
+            problems.extend(config.refusals(settings, &sandbox.policy));
+        }
         Problems::check(problems)?;
         Ok(Self {
             functions: configured

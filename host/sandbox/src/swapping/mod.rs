@@ -18,34 +18,37 @@ pub use trial::{Comparison, Difference};
 
 use crate::guest::Version;
 use crate::splitter::Job;
-use crate::{Component, ComponentInfo, Config, Connector, Error, Rejection, Source};
+use crate::{Component, ComponentInfo, Config, Connector, Error, Rejection, Source, loggable};
 
 /// A version that is compiled, checked and configured, and not yet running.
-pub struct Candidate(Arc<Version>);
+pub struct Candidate {
+    version: Arc<Version>,
+    has_new_config: bool,
+}
 
 impl Candidate {
     /// Its component.
     pub fn component(&self) -> &ComponentInfo {
-        self.0.component.info()
+        self.version.component.info()
     }
 
     /// Its settings.
     pub fn settings(&self) -> &Arc<Settings> {
-        &self.0.settings
+        &self.version.settings
     }
 }
 
 impl Connector {
     /// Replaces the component. If it cannot run the configuration, or fails on recent events that
     /// the running one handled, nothing changes and the error says why.
-    ///
-    /// Should it trap or reject soon afterwards, it is rolled back by itself, and those events go
-    /// to the old version.
     pub async fn swap(&self, component: Component) -> Result<(), Error> {
         self.activate(self.prepare(Some(component), None).await?).await
     }
 
-    /// Replaces the functions and routes by the same steps as [`swap`](Self::swap).
+    /// Replaces the functions and routes, if the new configuration is valid.
+    ///
+    /// It takes over even if it rejects recent events. Those become dead letters, whereas the old configuration
+    /// would go on delivering what the new one masks.
     pub async fn reload(&self, config: Config) -> Result<(), Error> {
         self.activate(self.prepare(None, Some(config)).await?).await
     }
@@ -78,28 +81,48 @@ impl Connector {
     ) -> Result<Candidate, Error> {
         let running = self.version();
         let component = component.unwrap_or_else(|| running.component.clone());
+        let has_new_config = config.is_some();
         let config = config.unwrap_or_else(|| running.config.clone());
         let candidate = Version::new(&self.0.sandbox, component, config, Unset::Later).await?;
         if let Some(what) = self.needs_restart(&running, &candidate) {
             return Err(Error::Invalid(format!("{what} changed, which takes a restart")));
         }
         candidate.warm_like(&running).await?;
-        Ok(Candidate(Arc::new(candidate)))
+        Ok(Candidate { version: Arc::new(candidate), has_new_config })
     }
 
-    /// Tries `candidate` on recent events, and makes it the running version if it does no worse.
+    /// Makes `candidate` the running version. A new component must first do no worse on recent events.
     pub async fn activate(&self, candidate: Candidate) -> Result<(), Error> {
-        if let Some(reason) = self.compare(&candidate).await.regression {
-            return Err(Error::Component(format!("the new version failed on recent events: {reason}")));
-        }
-        self.0.lineage.replace(candidate.0, true);
+        self.try_out(&candidate).await?;
+        self.force(candidate);
         Ok(())
     }
 
-    /// Makes `candidate` the running version with no trial and no automatic rollback, for one that
-    /// is meant to reject more.
+    /// Like [`activate`](Self::activate). Should the new component trap or reject soon afterwards, the old one
+    /// takes over again and gets those events. A new configuration is never rolled back by itself.
+    pub async fn activate_with_auto_rollback(&self, candidate: Candidate) -> Result<(), Error> {
+        if candidate.has_new_config {
+            return Err(Error::Invalid("only a swap can roll back by itself, and not a reload".into()));
+        }
+        self.try_out(&candidate).await?;
+        self.0.lineage.replace(candidate.version, true);
+        Ok(())
+    }
+
+    /// Makes `candidate` the running version with no trial, for one that is meant to reject more.
     pub fn force(&self, candidate: Candidate) {
-        self.0.lineage.replace(candidate.0, false);
+        self.0.lineage.replace(candidate.version, false);
+    }
+
+    async fn try_out(&self, candidate: &Candidate) -> Result<(), Error> {
+        let Some(reason) = self.compare(candidate).await.regression else { return Ok(()) };
+        if candidate.has_new_config && candidate.component() == self.version().component.info() {
+            tracing::warn!(
+                "the new configuration fails on recent events that the old one handled ({reason})"
+            );
+            return Ok(());
+        }
+        Err(Error::Component(format!("the new version failed on recent events: {reason}")))
     }
 
     /// What holds a socket or a position cannot change under it.
@@ -131,7 +154,9 @@ impl Connector {
         let (version, predecessor) = self.0.lineage.admit(range.len());
         let result = job.run(&version, range.clone()).await;
         let is_clean = result.as_ref().is_ok_and(|part| J::rejections(part).is_empty());
-        let Some(predecessor) = predecessor.filter(|_| !is_clean) else { return result };
+        // A request to try again is about something outside the connector, such as a service that it calls.
+        let is_retryable = matches!(result, Err(Error::Retry(_) | Error::OutcomeUnknown(_)));
+        let Some(predecessor) = predecessor.filter(|_| !is_clean && !is_retryable) else { return result };
         let Ok(fallback) = Box::pin(job.run(&predecessor, range)).await else { return result };
         match regression(J::rejections(&fallback), result.as_ref().map(J::rejections)) {
             Some(reason) => {
@@ -148,9 +173,10 @@ fn regression(old: &[Rejection], new: Result<&[Rejection], &Error>) -> Option<St
     let is_new =
         |rejection: &&Rejection| old.binary_search_by_key(&rejection.index, |old| old.index).is_err();
     match new {
-        Ok(rejections) => {
-            rejections.iter().find(is_new).map(|new| format!("it rejected an event: {}", new.reason))
-        }
+        Ok(rejections) => rejections
+            .iter()
+            .find(is_new)
+            .map(|new| format!("it rejected an event: {}", loggable(&new.reason))),
         Err(error) => Some(error.to_string()),
     }
 }

@@ -46,7 +46,7 @@ impl Connector {
             let job =
                 Shaping { source: &sample.source, partition: &sample.partition, events: &sample.events };
             let Ok(before) = job.run(&running, 0..sample.events.len()).await else { continue };
-            let after = job.run(&candidate.0, 0..sample.events.len()).await;
+            let after = job.run(&candidate.version, 0..sample.events.len()).await;
             comparison.events += sample.events.len();
             let worse = || regression(&before.rejections, after.as_ref().map(Shaping::rejections));
             comparison.regression = comparison.regression.or_else(worse);
@@ -77,8 +77,11 @@ fn by_event(shaped: &Shaped) -> Vec<Vec<String>> {
         let line = format!("{to}: {}", String::from_utf8_lossy(bytes.trim_ascii_end()));
         lines.get_mut(event).into_iter().for_each(|lines| lines.push(line.clone()));
     };
-    for lane in &shaped.lanes {
-        lane.records().for_each(|(event, record)| note(event, &lane.target, record));
+    for lane in shaped.lanes.iter().filter(|lane| !lane.is_raw()) {
+        for (place, (event, record)) in lane.records().enumerate() {
+            let for_hub = lane.amended(place).filter(|_| record.is_empty());
+            note(event, &lane.target, for_hub.map_or(record, |amended| amended.body()));
+        }
     }
     for (connection, events) in &shaped.sends {
         events.iter().for_each(|event| note(event.origin as usize, connection, event.body));

@@ -24,6 +24,12 @@ impl BlobFiles {
         Container::new(&self.0, container)?.download(name).await
     }
 
+    /// The names of the blobs that begin with `prefix`.
+    pub async fn list(&self, container: &str, prefix: &str) -> Result<Vec<String>, Error> {
+        let entries = Container::new(&self.0, container)?.list(prefix).await?;
+        Ok(entries.into_iter().map(|entry| entry.name).collect())
+    }
+
     /// Writes a blob, and makes its container if that is missing.
     pub async fn write(&self, container: &str, name: &str, contents: Vec<u8>) -> Result<(), Error> {
         Container::new(&self.0, container)?.upload(name, contents).await

@@ -6,7 +6,7 @@ pub(crate) mod files;
 pub(crate) mod layout;
 pub(crate) mod signer;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -31,6 +31,7 @@ pub(crate) struct BlobStore {
     adopted: BTreeMap<String, Checkpoint>,
     seen: Mutex<HashMap<String, Seen>>,
     letters: Letters<Prefixed>,
+    pipeline: String,
 }
 
 /// A checkpoint blob as it was last read or written. With no ETag, it was absent.
@@ -59,6 +60,7 @@ impl BlobStore {
             path: if settings.keep_case { scope.path() } else { lower_case },
             adopted: BTreeMap::new(),
             seen: Mutex::default(),
+            pipeline: scope.pipeline.clone(),
         };
         if access == Access::Exclusive {
             store.container.ensure().await?;
@@ -253,6 +255,14 @@ impl Store for BlobStore {
 
     async fn replace_dead_letters(&self, id: &str, remaining: &[DeadLetter]) -> Result<(), Error> {
         self.letters.replace(id, remaining).await
+    }
+
+    async fn others_with_dead_letters(&self) -> Result<Vec<String>, Error> {
+        let (prefix, mut pipelines) =
+            (format!("{DEAD_LETTERS}{}", self.path.to_lowercase()), BTreeSet::new());
+        let pipeline = |name: &str| format::unescape(name.strip_prefix(&prefix)?.split_once('/')?.0);
+        self.container.visit(&prefix, usize::MAX, |entry| pipelines.extend(pipeline(&entry.name))).await?;
+        Ok(pipelines.into_iter().filter(|pipeline| *pipeline != self.pipeline).collect())
     }
 
     fn requests(&self) -> u64 {

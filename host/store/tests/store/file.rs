@@ -4,14 +4,20 @@ use std::sync::Arc;
 
 use hubcap_net::Network;
 use hubcap_settings::{Connection, StoreKind};
-use hubcap_store::{Access, Error, Scope, Store};
+use hubcap_store::{Access, ConfigId, Error, Owner, Scope, Set, Sets, Store};
 use tempfile::TempDir;
 
 use crate::contract::{self, all_letters};
 use crate::{assert_fails, at, letter, position, scope};
 
+async fn set_of(state: &Path, config: &str, scope: &Scope) -> Set {
+    let owner = Owner { config: ConfigId::Named(config.into()), is_function: false, readers: Vec::new() };
+    Sets::read(state, &owner, scope).await.unwrap().own(None)
+}
+
 async fn open(state: impl AsRef<Path>, scope: Scope, access: Access) -> Result<Arc<dyn Store>, Error> {
-    hubcap_store::open(&Connection::default(), scope, state.as_ref(), &Network::default(), access).await
+    let set = set_of(state.as_ref(), "plant", &scope).await;
+    hubcap_store::open(&Connection::default(), &scope, set, &Network::default(), access).await
 }
 
 fn everything_in(folder: &Path) -> Vec<PathBuf> {
@@ -38,7 +44,8 @@ async fn the_memory_store_forgets_its_checkpoints_but_not_its_dead_letters() {
     let (state, network, mut connection) =
         (TempDir::new().unwrap(), Network::default(), Connection::default());
     connection.checkpoint.store = StoreKind::Memory;
-    let open = || hubcap_store::open(&connection, scope(), state.path(), &network, Access::Exclusive);
+    let (scope, set) = (scope(), set_of(state.path(), "plant", &scope()).await);
+    let open = || hubcap_store::open(&connection, &scope, set.clone(), &network, Access::Exclusive);
     let (first, second) = (open().await.unwrap(), open().await.unwrap());
     assert!(everything_in(state.path()).is_empty());
     contract::check(&*first).await;
@@ -83,13 +90,14 @@ async fn each_scope_has_its_own_checkpoints_and_dead_letters() {
         Scope { hub: other(), ..scope() },
         Scope { group: other(), ..scope() },
         Scope { pipeline: "arch-ive".into(), ..scope() },
-        Scope { config_id: other(), ..scope() },
     ] {
         let store = open(&state, scope, Access::Exclusive).await.unwrap();
         assert_eq!((position(&*store, "0").await, all_letters(&*store).await), (None, Vec::new()));
         store.advance("0", &at(1)).await.unwrap();
         store.add_dead_letters(&[letter("0", 1)]).await.unwrap();
     }
+    let store = set_of(state.path(), "other", &scope()).await.open(Access::Exclusive).await.unwrap();
+    assert_eq!((position(&*store, "0").await, all_letters(&*store).await), (None, Vec::new()));
 }
 
 #[tokio::test]

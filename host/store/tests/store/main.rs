@@ -10,12 +10,11 @@ mod file;
 mod legacy;
 mod scripted;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use hubcap_net::Network;
 use hubcap_settings::{Connection, Secret, StoreKind};
-use hubcap_store::{Access, Checkpoint, DeadLetter, Error, Scope, Store};
+use hubcap_store::{Access, Checkpoint, DeadLetter, Error, Scope, Set, Store};
 
 /// Where Microsoft's processors keep the blobs of [`scope`].
 const PATH: &str = "plant.example.test/readings/$default";
@@ -26,7 +25,6 @@ fn scope() -> Scope {
         hub: "readings".into(),
         group: "$Default".into(),
         pipeline: "archive".into(),
-        config_id: "hubcap.toml".into(),
     }
 }
 
@@ -66,7 +64,7 @@ fn blob_connection(connection_string: &str, container: &str) -> Connection {
 }
 
 async fn open_blob(connection: &Connection, scope: Scope, access: Access) -> Result<Arc<dyn Store>, Error> {
-    hubcap_store::open(connection, scope, Path::new("unused"), &Network::default(), access).await
+    hubcap_store::open(connection, &scope, Set::nowhere(), &Network::default(), access).await
 }
 
 /// Asserts that a result is an error of one kind, whose text holds each of some words.

@@ -168,9 +168,15 @@ async fn entra_id_signs_in_as_the_connection_or_as_the_stores_own_identity() {
     let network = Network::default().configured(None, Some(&entra.ca_file())).unwrap();
     for connection in [shared, own] {
         let before = entra.requests().len();
-        let store = hubcap_store::open(&connection, scope(), "unused".as_ref(), &network, Access::Exclusive)
-            .await
-            .unwrap();
+        let store = hubcap_store::open(
+            &connection,
+            &scope(),
+            hubcap_store::Set::nowhere(),
+            &network,
+            Access::Exclusive,
+        )
+        .await
+        .unwrap();
         mock.reply_next(failure(401, "InvalidAuthenticationInfo"));
         store.advance("0", &at(1)).await.unwrap();
         assert_eq!(entra.requests().len() - before, 2);

@@ -33,6 +33,7 @@ pub fn make(word: &str, argument: &str) -> Result<String, Error> {
             .for_each(|_| wasip2::clocks::monotonic_clock::subscribe_duration(12_000_000).block()),
         "fetch" => return Ok(json!(fetch(argument).unwrap_or_else(|code| format!("{code:?}"))).to_string()),
         "look-around" => return Ok(look_around()),
+        "retry" => return Err(Error::Retry("told to retry".into())),
         "shout" => return Err(Error::Refused("\x1b[2J\n".repeat(100_000))),
         "send" => send(argument, 0, "smuggled")?,
         "send-bad-range" => {

@@ -1,0 +1,190 @@
+//! An entry of `fields`: where it writes, and what it changes there.
+
+use hubcap_settings::Decode;
+use hubcap_wire::envelope::Member;
+
+use super::amend;
+use super::body::BodyFormat;
+use super::draft::Draft;
+use super::record::{RAW, Record};
+use super::scope::{FieldInputs, Scope, Source};
+use super::step::{IS_ARRAY, IS_ENCODED_TWICE, Step};
+use crate::check::Place;
+use crate::expression::Engine;
+use crate::json::{self, Edit, Kind, Name};
+
+const PATH_FIX: &str =
+    r#"Write a path such as "a.b", "a[0]" or "a[*].b", or '["a.b"]' for a name with a dot."#;
+
+pub struct Field {
+    target: Target,
+    pub step: Step,
+}
+
+enum Target {
+    /// One key of the body, in exactly this letter case.
+    Key(Name),
+    /// A longer path into the body.
+    Path(Vec<json::Step>),
+    /// A member of the envelope, and a path into it.
+    Metadata(Member, Vec<json::Step>),
+}
+
+impl Target {
+    fn parse(path: &str) -> Result<Self, &'static str> {
+        let steps = json::parse_path(path)?;
+        let Some((json::Step::Key(first), rest)) = steps.split_first() else { return Ok(Self::Path(steps)) };
+        let member = first.strip_prefix("__").filter(|_| !path.starts_with('[')).and_then(Member::named);
+        match (member, rest) {
+            (Some(map @ (Member::Properties | Member::SystemProperties)), _) => {
+                Ok(Self::Metadata(map, rest.into()))
+            }
+            (Some(text @ (Member::PartitionKey | Member::Field(_))), []) => {
+                Ok(Self::Metadata(text, Vec::new()))
+            }
+            (Some(Member::PartitionKey | Member::Field(_)), _) => {
+                Err("it leads into metadata that has no members")
+            }
+            (_, []) => Ok(Self::Key(Name::new(first))),
+            _ => Ok(Self::Path(steps)),
+        }
+    }
+}
+
+impl Field {
+    /// Compiles the entry whose key ends `place`. Its expression sees what the `earlier` ones set.
+    pub fn compile(
+        place: &Place<'_>,
+        engine: &mut Engine,
+        source: &str,
+        input_id: &str,
+        earlier: &[Self],
+    ) -> Option<Self> {
+        let target = Target::parse(place.key());
+        let target =
+            target.map_err(|problem| place.report(format!("the key is not a path: {problem}"), PATH_FIX));
+        let special = |name: &str| {
+            let is_set = || earlier.iter().any(|field| field.sets_key(name));
+            let is_metadata = || matches!(Target::parse(name), Ok(Target::Metadata(..)));
+            match name {
+                "__value" => Some(Source::Value),
+                _ => (is_set() && !is_metadata()).then(|| Source::Member(Name::new(name))),
+            }
+        };
+        let step = Step::compile(place, engine, source, input_id, special)?;
+        Some(Self { target: target.ok()?, step })
+    }
+
+    pub fn sets_key(&self, name: &str) -> bool {
+        matches!(&self.target, Target::Key(key) if key.as_str() == name)
+    }
+
+    /// Whether it needs the body to be JSON.
+    pub fn reads_body(&self) -> bool {
+        self.step.reads_body()
+            || match &self.target {
+                Target::Key(key) => self.step.reads.value && *key != RAW,
+                Target::Path(_) => true,
+                Target::Metadata(..) => false,
+            }
+    }
+
+    /// Refuses a body that is not an object and may hold the field, since it would go into `_raw` unmasked.
+    pub fn check_masks(&self, decode: Decode, record: &Record<'_>) -> Result<(), String> {
+        let is_keyed = match &self.target {
+            Target::Key(_) => true,
+            Target::Path(steps) => matches!(steps.first(), Some(json::Step::Key(_))),
+            Target::Metadata(..) => false,
+        };
+        let body = record.body.json;
+        let problem = match record.format {
+            _ if !is_keyed || self.step.reads.raw || matches!(decode, Decode::Text | Decode::Bytes) => {
+                return Ok(());
+            }
+            BodyFormat::Json if Kind::of(body) == Kind::Array && body.contains(&b'{') => IS_ARRAY,
+            BodyFormat::Json if json::holds_json(body) => IS_ENCODED_TWICE,
+            BodyFormat::Text if json::holds_json(body) => {
+                "is JSON with a flaw; set repair_json = true, or decode = \"text\" to keep it in `_raw`"
+            }
+            BodyFormat::Base64 => "is binary; set `decompress`, or decode = \"bytes\" to keep it in `_raw`",
+            BodyFormat::Json | BodyFormat::Text => return Ok(()),
+        };
+        Err(format!("{} sets a field, but the record {problem}", self.step.label))
+    }
+
+    /// Changes `draft`, which is what the earlier fields made of `record`. `result` is a spare buffer.
+    #[inline]
+    pub fn apply(
+        &self,
+        draft: &mut Draft,
+        result: &mut Vec<u8>,
+        scope: &mut Scope<'_>,
+        record: Record<'_>,
+    ) -> Result<(), String> {
+        result.clear();
+        match &self.target {
+            Target::Key(key) => {
+                let current = draft.view(record);
+                let value = match current.body.kind() {
+                    _ if !self.step.reads.value => &[],
+                    Kind::Object => current.body.get(key).unwrap_or_default(),
+                    _ if *key == RAW => current.body.json,
+                    _ => &[],
+                };
+                if !(self.step.reads.value && value.is_empty()) {
+                    self.step.evaluate(
+                        result,
+                        scope,
+                        &current,
+                        FieldInputs { value, is_wrapped: draft.is_wrapped },
+                    )?;
+                    draft.set(record.body, key, result);
+                }
+                Ok(())
+            }
+            Target::Path(steps) => {
+                if matches!(steps.first(), Some(json::Step::Key(_))) && !self.step.reads.value {
+                    draft.wrap(record.body);
+                }
+                let current = draft.view(record);
+                self.edit(result, scope, &current, draft.is_wrapped, current.body.json, steps)?;
+                if result != current.body.json {
+                    draft
+                        .replace(result)
+                        .map_err(|invalid| format!("the result of {} is {invalid}", self.step.label))?;
+                }
+                Ok(())
+            }
+            Target::Metadata(member, steps) => {
+                let current = draft.view(record);
+                let value = amend::value(scope.metadata, current.event(), *member)?;
+                self.edit(result, scope, &current, draft.is_wrapped, &value, steps)?;
+                if *result != value {
+                    let message = amend::with_member(current.event(), *member, result);
+                    let message =
+                        message.map_err(|problem| format!("{} cannot be set: {problem}", self.step.label))?;
+                    draft.amend(record.original, message);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn edit(
+        &self,
+        out: &mut Vec<u8>,
+        scope: &mut Scope<'_>,
+        record: &Record<'_>,
+        is_wrapped: bool,
+        root: &[u8],
+        steps: &[json::Step],
+    ) -> Result<(), String> {
+        let mut compute = |out: &mut Vec<u8>, value: &[u8]| {
+            if self.step.reads.value && value.is_empty() {
+                return Ok(());
+            }
+            self.step.evaluate(out, scope, record, FieldInputs { value, is_wrapped })
+        };
+        Edit { label: &self.step.label, compute: &mut compute }.apply(out, root, steps)
+    }
+}
