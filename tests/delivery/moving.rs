@@ -81,19 +81,91 @@ fn a_moved_configuration_resumes() {
 }
 
 #[test]
-fn a_link_that_a_shell_went_through_counts_too() {
+fn a_link_that_led_to_the_working_folder_counts_too() {
+    for is_from_a_shell in [true, false] {
+        let rig = Rig::new(1);
+        from_latest(&rig);
+        for release in ["v1", "v2"] {
+            copy_config(&rig, &format!("{release}/hubcap.toml"));
+            link_current(&rig, release);
+            let (current, state) = (rig.project.path("current"), rig.project.path("state"));
+            let mut command =
+                rig.project.command(&["run", "--until-end", "--state-dir", state.to_str().unwrap()]);
+            command.current_dir(&current).envs(is_from_a_shell.then_some(("PWD", &current)));
+            hubcap_testkit::Process::spawn(&mut command).wait().success();
+            rig.send(0, 1);
+        }
+        assert_eq!(rig.archived(0), [0]);
+    }
+}
+
+/// Two releases, and checkpoints that were made through a link to the first, with one event unread.
+fn deployed() -> Rig {
     let rig = Rig::new(1);
     from_latest(&rig);
-    for release in ["v1", "v2"] {
-        copy_config(&rig, &format!("{release}/hubcap.toml"));
-        link_current(&rig, release);
-        let (current, state) = (rig.project.path("current"), rig.project.path("state"));
-        let mut command =
-            rig.project.command(&["run", "--until-end", "--state-dir", state.to_str().unwrap()]);
-        hubcap_testkit::Process::spawn(command.current_dir(&current).env("PWD", &current)).wait().success();
-        rig.send(0, 1);
+    ["v1/hubcap.toml", "v2/hubcap.toml"].iter().for_each(|path| copy_config(&rig, path));
+    link_current(&rig, "v1");
+    run_with(&rig, "current/hubcap.toml").success();
+    rig.send(0, 1);
+    rig
+}
+
+/// Makes the state what the first release would have written.
+fn remove_owner_records(rig: &Rig) {
+    for set in fs::read_dir(rig.project.path("state/checkpoints")).unwrap() {
+        fs::remove_file(set.unwrap().path().join("owner.json")).unwrap();
     }
-    assert_eq!(rig.archived(0), [0]);
+}
+
+#[test]
+fn a_run_by_the_real_path_leaves_the_set_with_its_link() {
+    let rig = deployed();
+    run_with(&rig, "v1/hubcap.toml").success();
+    rig.send(0, 1);
+    link_current(&rig, "v2");
+    run_with(&rig, "current/hubcap.toml").success();
+    assert_eq!(rig.archived(0), [0, 1]);
+}
+
+#[test]
+fn a_link_does_not_resume_from_a_trial_of_its_new_file() {
+    let rig = deployed();
+    remove_owner_records(&rig);
+    run_with(&rig, "v2/hubcap.toml").success();
+    link_current(&rig, "v2");
+    assert_says(&run_with(&rig, "current/hubcap.toml").exited_with(1).stderr, "would skip 1 events");
+}
+
+#[test]
+fn a_configuration_whose_set_was_taken_for_a_moved_one_skips_nothing() {
+    let rig = deployed();
+    remove_owner_records(&rig);
+    copy_config(&rig, "home/me/trial.toml");
+    run_with(&rig, "home/me/trial.toml").success();
+    rig.send(0, 1);
+    assert_says(&run_with(&rig, "current/hubcap.toml").exited_with(1).stderr, "checkpoints move");
+}
+
+#[test]
+fn the_checkpoints_of_a_deleted_trial_are_not_inherited() {
+    let rig = Rig::new(1);
+    rig.set("destinations.archive.path", "trial.jsonl").send(0, 2);
+    copy_config(&rig, "trial.toml");
+    run_with(&rig, "trial.toml").success();
+    fs::remove_file(rig.project.path("trial.toml")).unwrap();
+    rig.set("destinations.archive.path", OUT);
+    run_with(&rig, "hubcap.toml").success();
+    assert_eq!(rig.archived(0), [0, 1]);
+}
+
+#[test]
+fn an_unclaimed_set_that_is_damaged_stops_a_first_start() {
+    let rig = Rig::new(1);
+    run_and_fall_behind(&rig);
+    let set = fs::read_dir(rig.project.path(".hubcap/checkpoints")).unwrap().next().unwrap().unwrap();
+    fs::write(set.path().join("partition-0.json"), "{").unwrap();
+    rename(&rig);
+    assert_says(&rig.run_to_end().exited_with(1).stderr, "partition-0.json");
 }
 
 #[test]

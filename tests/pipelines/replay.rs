@@ -47,3 +47,28 @@ fn a_letter_that_a_filter_now_drops_is_counted_as_dropped() {
             .contains("0 replayed, 0 failed again, 1 dropped")
     );
 }
+
+#[test]
+fn a_letter_is_kept_while_only_some_of_its_records_go_to_that_destination() {
+    let (rig, server) = (Rig::new(1), Mock::http(|_| Reply::new(200, "")));
+    let route = |when: &str| {
+        let hook = format!("[destinations.hook]\ntype = 'http'\nbatch = 'single'\nurl = '{}'", server.url());
+        rig.configure(
+            "split = '.'",
+            &format!("routes = [{{ when = '{when}', to = 'hook' }}]\notherwise = 'drop'\n{hook}"),
+        );
+    };
+    route("id >= 0");
+    rig.append([r#"[{"id":0},{"id":1}]"#]);
+    server.reply_next(Reply::new(400, "not today"));
+    rig.run_to_end();
+
+    route("id > 0");
+    for _ in 0..2 {
+        rig.project.run(&["dead-letters", "replay"]).exited_with(1);
+        assert!(rig.dead_letters()[0]["reason"].as_str().unwrap().contains("no longer sends every record"));
+    }
+    route("id >= 0");
+    rig.project.run(&["dead-letters", "replay"]).success();
+    assert!(rig.dead_letters().is_empty());
+}

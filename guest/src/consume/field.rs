@@ -45,6 +45,12 @@ impl Target {
             (Some(Member::PartitionKey | Member::Field(_)), _) => {
                 Err("it leads into metadata that has no members")
             }
+            (Some(Member::Traceparent), _) => {
+                Err("the trace context is set as `__properties.traceparent` and `__properties.Diagnostic-Id`")
+            }
+            _ if matches!(first.as_str(), "__record" | "__body") && !path.starts_with('[') => {
+                Err("a path already starts in the body, so leave its first name out")
+            }
             (_, []) => Ok(Self::Key(Name::new(first))),
             _ => Ok(Self::Path(steps)),
         }
@@ -77,6 +83,10 @@ impl Field {
 
     pub fn sets_key(&self, name: &str) -> bool {
         matches!(&self.target, Target::Key(key) if key.as_str() == name)
+    }
+
+    pub fn names_member(&self) -> bool {
+        self.step.reads.member || !matches!(self.target, Target::Metadata(..))
     }
 
     /// Whether it needs the body to be JSON.

@@ -9,6 +9,7 @@ mod record;
 mod routing;
 mod scope;
 mod shape;
+mod split;
 mod splunk;
 mod step;
 mod target;
@@ -26,6 +27,7 @@ use record::Record;
 pub use routing::Routing;
 use scope::Scope;
 use shape::Shaper;
+use split::Split;
 use step::Step;
 use target::Collected;
 pub use target::Writer;
@@ -33,10 +35,7 @@ pub use target::Writer;
 use crate::check::Place;
 use crate::contract::{Error, Format, Host, Rejection, Shaped};
 use crate::expression::Engine;
-use crate::json::{self, Document, Kind, Name, Parser};
-
-/// The value of `split` for a body that is itself the array.
-const WHOLE_BODY: &str = ".";
+use crate::json::{self, Document, Parser};
 
 /// For an array of this size, room for all of its records is made at once.
 const LARGE_ARRAY_BYTES: usize = 1 << 20;
@@ -54,23 +53,13 @@ pub struct Consumer {
     metadata: RefCell<Metadata>,
 }
 
-/// Where the array to split is: under this key, or else along this path.
-struct Split {
-    key: Name,
-    path: Vec<Name>,
-}
-
 impl Consumer {
     pub fn compile(place: &Place<'_>, engine: &mut Engine, name: &str, function: &settings::Consume) -> Self {
-        let split = function.split.as_ref().map(|key| Split {
-            key: Name::new(key),
-            path: if key == WHOLE_BODY { Vec::new() } else { key.split('.').map(Name::new).collect() },
-        });
         Self {
             decode: function.decode,
             decompress: function.decompress.unwrap_or(Decompress::None),
             repair: function.repair_json,
-            split,
+            split: function.split.as_deref().map(Split::new),
             shaper: Shaper::compile(place, engine, name, function),
             to_caller: [
                 Writer::Lines(settings::Format::Envelope),
@@ -221,8 +210,10 @@ impl Batch<'_> {
         index: u32,
         record: Record<'_>,
     ) -> Result<bool, String> {
-        let found = record.body.get(&split.key).or_else(|| array_parser.reach(record.body.json, &split.path));
-        let Some(array) = found.filter(|found| Kind::of(found) == Kind::Array) else {
+        let Some(array) = split.array(&record.body, array_parser) else {
+            if self.shaper.names_members() || self.routing.conditions().any(|when| when.reads.member) {
+                split.check_absent(record.body)?;
+            }
             return self.emit(index, record);
         };
         let invalid = |invalid| format!("the body is {invalid}");

@@ -48,6 +48,12 @@ impl Shaper {
         self.filter.as_ref().is_some_and(Step::reads_body) || self.fields.iter().any(Field::reads_body)
     }
 
+    /// Whether it reads or sets a member of the body.
+    pub fn names_members(&self) -> bool {
+        self.filter.as_ref().is_some_and(|filter| filter.reads.member)
+            || self.fields.iter().any(Field::names_member)
+    }
+
     /// The record with its fields set, or `None` if the filter drops it.
     #[inline]
     pub fn shape<'a>(

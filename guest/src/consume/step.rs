@@ -6,7 +6,7 @@ use super::body::BodyFormat;
 use super::record::Record;
 use super::scope::{FieldInputs, Scope, Source};
 use crate::check::Place;
-use crate::expression::{Engine, Expression};
+use crate::expression::{Engine, Expression, is_only_keyed};
 use crate::json::{self, Kind};
 
 const ERROR_NAMES: [&str; 7] =
@@ -26,7 +26,7 @@ pub struct Step {
 pub struct Reads {
     pub member: bool,
     pub time: bool,
-    /// `__record`
+    /// `__record`, for more than its members.
     pub whole: bool,
     /// `_raw`, which shows that it expects bodies that are not objects.
     pub raw: bool,
@@ -47,17 +47,18 @@ impl Step {
         let (mut sources, mut reads) = (Vec::new(), Reads::default());
         for input in &expression.inputs {
             let special = special(&input.name);
-            let source = special.clone().unwrap_or_else(|| Source::of(&input.name, input_id));
-            match source {
+            let meaning = special.clone().unwrap_or_else(|| Source::of(&input.name, input_id));
+            match meaning {
                 _ if !input.is_data => {}
                 Source::Member(_) => reads.member |= special.is_none(),
                 Source::Time | Source::OriginalTime => reads.time = true,
+                Source::Body if is_only_keyed(source, &input.name) => reads.member = true,
                 Source::Body => reads.whole = true,
                 Source::Raw => reads.raw = true,
                 Source::Value => reads.value = true,
                 _ => {}
             }
-            sources.push(source);
+            sources.push(meaning);
         }
         Some(Self { label: place.to_string(), expression, sources, reads })
     }

@@ -29,6 +29,14 @@ pub fn restore(
     for number in inputs.iter().flat_map(|input| numbers(input)).filter(|number| !is_plain(number.text)) {
         spellings.entry(number.bits()).or_default().insert(number.text);
     }
+    // `JSON.parse` moves numbers out of text. Digits that stay in text are left alone, since a mask may have changed them.
+    let is_long = |token: &Token<'_>| token.text.len() > SAFE_DIGITS && is_integer(token.text);
+    let long = BTreeSet::from_iter(numbers(since(out, start)).filter(is_long).map(|number| number.bits()));
+    for token in inputs.iter().filter(|_| !long.is_empty()).flat_map(|input| tokens(input)) {
+        if token.is_in_string && is_long(&token) && long.contains(&token.bits()) {
+            spellings.entry(token.bits()).or_default().insert(token.text);
+        }
+    }
     let is_doubtful = |token: Token<'_>| {
         spellings.get(&token.bits()).is_some_and(|texts| texts.iter().any(|text| *text != token.text))
     };
@@ -54,7 +62,7 @@ pub fn restore(
         let moved =
             twin.as_ref().and_then(|twin| originals.get(&twin.bits())).filter(|text| texts.contains(*text));
         let text = match (moved, &twin) {
-            (Some(text), _) if !token.is_in_string || text.iter().all(u8::is_ascii_digit) => *text,
+            (Some(text), _) if !token.is_in_string || is_integer(text) => *text,
             _ if token.is_in_string || token.text == b"null" => continue,
             (_, Some(twin)) if twin.text == token.text => continue,
             // The stand-ins changed what the expression did, so only the double is left to go by.
@@ -80,6 +88,10 @@ fn only_long_spelling<'a>(texts: &BTreeSet<&'a [u8]>) -> Result<Option<&'a [u8]>
                 .into())
         }
     }
+}
+
+fn is_integer(text: &[u8]) -> bool {
+    !text.starts_with(b"0") && text.iter().all(u8::is_ascii_digit)
 }
 
 /// Whether JavaScript would write this number as it is written.
@@ -112,7 +124,7 @@ fn stand_ins<'a, 'b>(
 
 fn substitute(json: &[u8], stand_ins: &BTreeMap<&[u8], u64>) -> Vec<u8> {
     let (mut out, mut copied) = (Vec::with_capacity(json.len()), 0);
-    for number in numbers(json) {
+    for number in tokens(json) {
         if let Some(bits) = stand_ins.get(number.text) {
             append(&mut out, json.get(copied..number.range.start).unwrap_or_default());
             json::write_number(&mut out, f64::from_bits(*bits));

@@ -6,6 +6,7 @@ mod names;
 use std::cell::Cell;
 
 use names::Usage;
+pub use names::is_only_keyed;
 use rquickjs::context::intrinsic;
 use rquickjs::function::Args;
 use rquickjs::{Coerced, Context, Ctx, FromJs, Function, Persistent, Runtime, Value};

@@ -157,6 +157,17 @@ pub fn path<'a>(source: &'a str, root: &str) -> Option<Vec<&'a str>> {
     Some(steps)
 }
 
+/// Whether every use of `name` takes a key of it, as `name["a-b"]` and `name.a` do, and `name.map(f)` does not.
+pub fn is_only_keyed(source: &str, name: &str) -> bool {
+    source.split(name).skip(1).all(|after| {
+        let (key, rest) = leading(after.trim_start_matches(['?', '.']), in_word);
+        match key {
+            "" => rest.strip_prefix('[').is_some_and(|key| key.trim_start().starts_with(['"', '\'', '`'])),
+            _ => key != "length" && !rest.starts_with('('),
+        }
+    })
+}
+
 fn in_word(character: char) -> bool {
     matches!(character, '_' | '$') || character.is_alphanumeric()
 }

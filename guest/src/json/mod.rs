@@ -14,7 +14,7 @@ use compact::compact;
 pub use document::{Builder, Document, Name};
 use hubcap_wire::json as write;
 pub use hubcap_wire::json::short_string as write_string;
-pub use path::{Edit, Step, parse_path};
+pub use path::{Edit, Step, is_same_key, parse_path};
 pub use repair::{repair, unwrap};
 pub use scan::Invalid;
 pub use text::{append_text, holds_json, inside, number, text, write_key, write_number};

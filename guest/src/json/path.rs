@@ -6,7 +6,7 @@
 use hubcap_settings::MAX_JSON_DEPTH;
 use hubcap_wire::json as write;
 
-use super::{Document, Kind, Name, Parser, holds_json, write_key};
+use super::{Document, Kind, Parser, holds_json, write_key};
 use crate::bytes::{append, since};
 
 /// One step of a path.
@@ -118,7 +118,11 @@ impl Edit<'_> {
         for member in object.members() {
             let start = out.len();
             write_key(out, member.key);
-            if is_same_key(&member.name(), key) {
+            let name = member.name();
+            if name.get(key.len()) == Some(&b'.') {
+                self.refuse_dotted_key(&name, key, rest)?;
+            }
+            if is_same_key(&name, key) {
                 is_found = true;
                 is_changed |= self.in_item(out, start, member.value, rest)?;
             } else {
@@ -127,7 +131,6 @@ impl Edit<'_> {
             }
         }
         if !is_found {
-            self.refuse_dotted_key(object, key, rest)?;
             let start = out.len();
             write::string(out, key);
             out.push(b':');
@@ -179,14 +182,13 @@ impl Edit<'_> {
     }
 
     /// A flattened record holds `a.b` as one key, which the path `a.b` would leave as it is.
-    fn refuse_dotted_key(&self, object: Document<'_>, key: &str, rest: &[Step]) -> Result<(), String> {
+    fn refuse_dotted_key(&self, name: &[u8], key: &str, rest: &[Step]) -> Result<(), String> {
         let mut dotted = key.to_owned();
         for step in rest {
             let Step::Key(next) = step else { break };
             dotted = format!("{dotted}.{next}");
-            if object.get(&Name::new(&dotted)).is_some() {
-                let advice =
-                    format!("is absent, and a key is named `{dotted}`; write [\"{dotted}\"] to set that");
+            if is_same_key(name, &dotted) {
+                let advice = format!("meets one key named `{dotted}`; write [\"{dotted}\"] to set that");
                 return Err(self.refusal(&advice));
             }
         }
@@ -199,7 +201,8 @@ impl Edit<'_> {
     }
 }
 
-fn is_same_key(found: &[u8], key: &str) -> bool {
+/// Whether two keys differ at most in letter case.
+pub fn is_same_key(found: &[u8], key: &str) -> bool {
     found.eq_ignore_ascii_case(key.as_bytes())
         || !key.is_ascii() && String::from_utf8_lossy(found).to_lowercase() == key.to_lowercase()
 }

@@ -65,3 +65,10 @@ fn any_numbers_survive_being_moved() {
         assert_eq!(consumed.lines("f"), [format!(r#"{{"list":[{}]}}"#, list.join(","))]);
     }
 }
+
+#[test]
+fn a_number_that_is_parsed_out_of_text_keeps_its_digits() {
+    let body = r#"{"text":"{\"id\":9007199254740993,\"ref\":\"9007199254740992\"}"}"#;
+    assert_eq!(evaluate("JSON.parse(text)", body), r#"{"id":9007199254740993,"ref":"9007199254740992"}"#);
+    assert_eq!(evaluate("text.replace('993', '992').slice(6, 22)", body), r#""9007199254740992""#);
+}

@@ -53,6 +53,7 @@ fn a_mask_never_passes_over_a_value_of_another_shape() {
         ("a[*].b", br#"{"a":{"b":"secret"}}"#, "expects an array"),
         ("a[*]", br#"{"a":"secret"}"#, "expects an array"),
         ("a.b", br#"{"a.b":"secret"}"#, r#"["a.b"]"#),
+        ("a.b", br#"{"a":{},"A.B":"secret"}"#, r#"["a.b"]"#),
         ("a.b", b"b=secret", "not JSON"),
         ("b", br#"[{"b":"secret"}]"#, "split"),
         ("b", br#""{\"b\":\"secret\"}""#, "repair_json"),
@@ -141,4 +142,37 @@ fn any_key_is_a_path_or_a_problem_and_any_record_stays_json() {
         }
     }
     assert!(paths > 50);
+}
+
+#[test]
+fn records_that_a_split_misses_are_neither_left_unmasked_nor_dropped() {
+    for steps in
+        [json!({ "split": "a.r", "fields": { "b": "'x'" } }), json!({ "split": "a.r", "filter": "b" })]
+    {
+        for body in [
+            r#"{"a":{"r":"[{\"b\":1}]"}}"#,
+            r#"{"a":{"r":{"b":1}}}"#,
+            r#"{"A":{"R":[{"b":1}]}}"#,
+            r#"{"a":[{"r":[]}]}"#,
+        ] {
+            assert_has(&shaped(steps.clone(), body).unwrap_err(), "`split` expects an array");
+        }
+        assert!(shaped(steps, r#"{"a":{"r":null},"b":1}"#).is_ok());
+    }
+}
+
+#[test]
+fn a_key_of_the_whole_record_is_a_field_like_any_other() {
+    let keyed = || json!({ "filter": "__record['max-c'] > 1 || __record?.c > 1" });
+    assert_has(&shaped(keyed(), r#"[{"c":2}]"#).unwrap_err(), "split");
+    assert_has(&shaped(keyed(), r#""{\"c\":2}""#).unwrap_err(), "repair_json");
+    assert!(shaped(json!({ "filter": "__record.length && __record[0].c" }), r#"[{"c":2}]"#).is_ok());
+}
+
+#[test]
+fn a_key_that_looks_like_a_mask_and_would_be_none_is_refused() {
+    for path in ["__record.card", "__body", "__traceparent"] {
+        let read = json!({ "type": "consume", "fields": { path: "'x'" } });
+        assert!(try_configure(json!({ "functions": { "f": read } }), Vec::new()).is_err(), "{path}");
+    }
 }

@@ -83,7 +83,7 @@ impl Stream {
 
     /// Makes a dead letter of `event`, for this destination alone.
     pub fn refusal(&self, event: usize, reason: impl ToString) -> Refusal {
-        Refusal { event, target: Some(self.target.clone()), reason: reason.to_string() }
+        Refusal { target: Some(self.target.clone()), ..Refusal::of(event, reason.to_string()) }
     }
 
     fn who(&self) -> String {

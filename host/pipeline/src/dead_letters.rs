@@ -11,6 +11,7 @@ use hubcap_host::{
 };
 
 use crate::fan_out::{Destinations, FanOut, send_target};
+use crate::tally::Tally;
 
 /// A dead letter, for a person to read.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -142,6 +143,7 @@ async fn deliver(
         partition,
         hub_created_at,
         reset_at: None,
+        read_from: None,
         is_replay: true,
     };
     let health = Health::default();
@@ -155,7 +157,7 @@ async fn deliver(
                 shaped.lanes.retain(|lane| !lane.is_raw());
                 let unrouted = unsent(&shaped).into_iter().skip(shaped.dropped);
                 let reason = "the pipeline no longer has a destination for shaped records";
-                refusals.extend(unrouted.map(|event| Refusal { event, target: None, reason: reason.into() }));
+                refusals.extend(unrouted.map(|event| Refusal::of(event, reason)));
                 refusals.extend(shaped.refusals());
                 dropped += shaped.dropped;
             }
@@ -172,7 +174,7 @@ async fn deliver(
     Ok(Delivered { kept: place.dead_letters(&events, refusals), dropped })
 }
 
-/// Keeps only what goes to `target`, and refuses each event of which nothing does.
+/// Keeps only what goes to `target`, and refuses each event of which less does than before.
 fn narrow(shaped: &mut Shaped, target: &str, letters: &[DeadLetter]) -> Vec<Refusal> {
     shaped.lanes.retain(|lane| lane.target == target);
     shaped.sends.retain(|(label, _)| send_target(label) == target);
@@ -180,12 +182,22 @@ fn narrow(shaped: &mut Shaped, target: &str, letters: &[DeadLetter]) -> Vec<Refu
         return Vec::new();
     }
     let mut refusals = shaped.refusals();
-    let unrouted = format!("the pipeline no longer sends this event to '{target}', which refused it: ");
-    for event in unsent(shaped) {
-        let earlier = letters.get(event).map_or("", |letter| letter.reason.trim_start_matches(&unrouted));
-        refusals.push(Refusal { event, target: None, reason: format!("{unrouted}{earlier}") });
+    let (unsent, tally) = (unsent(shaped), Tally::of(shaped));
+    let unrouted =
+        |part: &str| format!("the pipeline no longer sends {part} to '{target}', which refused it: ");
+    let (whole, part) = (unrouted("this event"), unrouted("every record of this event"));
+    for (event, letter) in letters.iter().enumerate().take(shaped.range.end).skip(shaped.range.start) {
+        let earlier = letter.reason.trim_start_matches(&whole).trim_start_matches(&part);
+        if unsent.contains(&event) {
+            refusals.push(Refusal::of(event, format!("{whole}{earlier}")));
+        } else if tally.get(target, event) < letter.records {
+            refusals.push(Refusal::of(event, format!("{part}{earlier}")));
+        }
     }
-    refusals.iter_mut().for_each(|refusal| refusal.target = Some(target.to_owned()));
+    for refusal in &mut refusals {
+        refusal.target = Some(target.to_owned());
+        refusal.records = letters.get(refusal.event).and_then(|letter| letter.records);
+    }
     refusals
 }
 

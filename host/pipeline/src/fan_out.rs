@@ -91,6 +91,15 @@ impl Sink for FanOut {
         self.greatest(|destination| destination.window_bytes(), 2 << 20)
     }
 
+    fn keeps_positions(&self) -> bool {
+        let settings = self.destinations.connector.settings();
+        let targets = settings.pipelines.get(&self.pipeline).map(|pipeline| pipeline.all_targets());
+        let is_table = |name: &&str| {
+            matches!(settings.destinations.get(*name), Some(hubcap_host::settings::Destination::Iceberg(_)))
+        };
+        targets.unwrap_or_default().iter().any(is_table)
+    }
+
     fn usual_delay(&self) -> Duration {
         self.greatest(|destination| destination.usual_delay(), Duration::ZERO)
     }
@@ -137,7 +146,7 @@ impl PartitionSink for Writers {
     fn deliver(&mut self, Delivery { events, shaped }: Delivery) -> Confirmation {
         let span = crate::spans::begin(&self.place, &events, &shaped);
         let abandoned = || future::err(Abandoned).boxed();
-        let mut confirmations = Vec::new();
+        let (tally, mut confirmations) = (crate::tally::Tally::of(&shaped), Vec::new());
         for lane in shaped.lanes {
             let writer = self.writer(&lane.target);
             confirmations.push(
@@ -149,7 +158,7 @@ impl PartitionSink for Writers {
             confirmations
                 .push(self.forwarder(&label).map_or_else(abandoned, |forwarder| forwarder.send(sends)));
         }
-        let confirmed = try_join_all(confirmations).map_ok(|refusals| refusals.concat());
+        let confirmed = try_join_all(confirmations).map_ok(move |refusals| tally.add_to(refusals.concat()));
         confirmed.inspect(|outcome| crate::spans::end(span, outcome)).boxed()
     }
 

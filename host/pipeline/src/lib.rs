@@ -6,5 +6,6 @@ mod fan_out;
 pub mod rename;
 mod runner;
 mod spans;
+mod tally;
 
 pub use runner::{Runner, select};

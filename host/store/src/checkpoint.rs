@@ -17,6 +17,9 @@ pub struct Checkpoint {
     /// When it was last reset, in Unix milliseconds. Later checkpoints carry it on, so that a former owner
     /// cannot undo a reset, and a table can tell a reset from a crash.
     pub reset_at: Option<i64>,
+    /// The first event of the unbroken run that ends here. A table needs it to tell events that are done with
+    /// from those that a start position passed over.
+    pub read_from: Option<i64>,
     /// Filled in on reading, and ignored on writing.
     pub written_at: Option<SystemTime>,
 }

@@ -38,6 +38,8 @@ struct Stored {
     offset: Option<String>,
     hub_created_at: Option<i64>,
     reset_at: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    read_from: Option<i64>,
     written_at: Option<u64>,
 }
 
@@ -109,13 +111,14 @@ impl Ledger for Files {
 
     fn read(&self, partition: &str) -> Result<Option<Checkpoint>, Error> {
         let name = file_name(partition);
-        let Some(Stored { sequence_number, offset, hub_created_at, reset_at, written_at }) =
+        let Some(Stored { sequence_number, offset, hub_created_at, reset_at, read_from, written_at }) =
             self.load(&name)?
         else {
             return Ok(None);
         };
         let written_at = written_at.and_then(|millis| UNIX_EPOCH.checked_add(Duration::from_millis(millis)));
-        let checkpoint = Checkpoint { sequence_number, offset, hub_created_at, reset_at, written_at };
+        let checkpoint =
+            Checkpoint { sequence_number, offset, hub_created_at, reset_at, read_from, written_at };
         if !checkpoint.has_position() {
             return Err(format::damaged(&self.folder.place(&name), "it holds no position"));
         }
@@ -124,10 +127,11 @@ impl Ledger for Files {
 
     fn write(&self, partition: &str, checkpoint: Checkpoint) -> Result<(), Error> {
         self.holder()?;
-        let Checkpoint { sequence_number, offset, hub_created_at, reset_at, written_at } = checkpoint;
+        let Checkpoint { sequence_number, offset, hub_created_at, reset_at, read_from, written_at } =
+            checkpoint;
         let written_at =
             written_at.and_then(|time| time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok());
-        let stored = Stored { sequence_number, offset, hub_created_at, reset_at, written_at };
+        let stored = Stored { sequence_number, offset, hub_created_at, reset_at, read_from, written_at };
         self.folder.write(&file_name(partition), &format::encode(&stored)?)
     }
 

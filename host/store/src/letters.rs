@@ -34,6 +34,9 @@ pub struct DeadLetter {
     pub reason: String,
     /// The one destination that refused it, or `None` if none got it.
     pub target: Option<String>,
+    /// How many records of the event went to that destination, if there were several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub records: Option<usize>,
     /// The whole encoded AMQP message.
     #[serde(with = "as_base64")]
     pub message: Vec<u8>,

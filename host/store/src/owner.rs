@@ -25,6 +25,8 @@ pub struct Owner {
     pub is_function: bool,
     /// All of its pipelines, or with `is_function` all of its functions.
     pub readers: Vec<String>,
+    /// The settings of the destinations that this one delivers to.
+    pub destinations: serde_json::Value,
 }
 
 /// What a set's `owner.json` holds. Paths are relative to the state folder's parent where they can be, so that
@@ -43,6 +45,8 @@ pub(crate) struct Record {
     pub host: String,
     pub hub: String,
     pub group: String,
+    /// Their fingerprint tells a file that has moved from a trial copy that was deleted.
+    pub destinations: String,
 }
 
 impl Record {
@@ -60,6 +64,7 @@ impl Record {
             host: scope.host.to_lowercase(),
             hub: scope.hub.to_lowercase(),
             group: scope.group.to_lowercase(),
+            destinations: format::fingerprint(&owner.destinations),
         }
     }
 
@@ -127,11 +132,22 @@ fn link(config: &Path, state_dir: &Path) -> Option<String> {
     config.ancestors().skip(1).any(is_own_link).then(|| relative(&config, state.parent().map(Path::to_owned)))
 }
 
-/// The absolute path with no link followed, not even one that a shell went through to the working folder.
+/// The absolute path with no link followed, not even one that led to the working folder.
 fn as_typed(path: &Path) -> Option<PathBuf> {
-    let shell = std::env::var_os("PWD").map(PathBuf::from);
-    let shell = shell.filter(|folder| folder.canonicalize().ok() == std::env::current_dir().ok());
-    std::path::absolute(shell.unwrap_or_default().join(path)).ok()
+    std::path::absolute(way_to_working_folder().unwrap_or_default().join(path)).ok()
+}
+
+/// A shell says how it came there. A supervisor does not, so the one link to it from just above counts.
+fn way_to_working_folder() -> Option<PathBuf> {
+    let real = std::env::current_dir().ok()?;
+    let leads_there = |path: &PathBuf| path.canonicalize().is_ok_and(|path| path == real);
+    std::env::var_os("PWD").map(PathBuf::from).filter(leads_there).or_else(|| {
+        let entries =
+            real.ancestors().skip(1).take(2).filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+        let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        let mut links = links.map(|entry| entry.path()).filter(leads_there);
+        links.next().filter(|_| links.next().is_none())
+    })
 }
 
 fn relative(path: &Path, base: Option<PathBuf>) -> String {

@@ -114,6 +114,10 @@ impl Found {
         }
     }
 
+    fn link(&self) -> Option<&String> {
+        self.record.as_ref()?.link.as_ref()
+    }
+
     fn is_of_hub(&self, created_at: Option<i64>) -> bool {
         let mut times =
             self.checkpoints.values().map(|checkpoint| checkpoint.hub_created_at).chain(self.letters.clone());
@@ -133,16 +137,17 @@ impl Sets {
 
     /// Whether [`own`](Self::own) depends on when the hub was created.
     pub fn needs_hub(&self) -> bool {
-        self.own.is_none() && self.namesakes().any(|found| found.record.is_none())
+        self.sure_own().is_none() && self.namesakes().any(|found| found.record.is_none())
     }
 
     /// The pipeline's set: the one that it has, or the one that it had before its file moved, or else a new one.
     pub fn own(&self, hub_created_at: Option<i64>) -> Set {
-        let name = match self.find_own(hub_created_at) {
-            Some(found) => found.name.clone(),
-            None => self.unused_name(),
-        };
-        Set { folder: Folder::at(self.root.join(name)), owner: Some(self.wanted.clone()) }
+        let name =
+            self.find_own(hub_created_at).map_or_else(|| self.unused_name(), |found| found.name.clone());
+        let mut owner = self.wanted.clone();
+        // One run by the file's real path must not untie the set from its link.
+        owner.link = owner.link.or_else(|| self.own.as_ref()?.link().cloned());
+        Set { folder: Folder::at(self.root.join(name)), owner: Some(owner) }
     }
 
     /// The sets that nobody has. `with_own` adds the pipeline's, for when it has gone over to the blob store.
@@ -165,7 +170,10 @@ impl Sets {
     fn namesakes(&self) -> impl Iterator<Item = &Found> {
         self.strays.iter().filter(|found| {
             let is_namesake = match &found.record {
-                Some(record) => record.pipeline == self.wanted.pipeline,
+                Some(record) => {
+                    (&record.pipeline, &record.destinations)
+                        == (&self.wanted.pipeline, &self.wanted.destinations)
+                }
                 None => self.has_unique_label && found.pipeline() == label(&self.wanted.pipeline),
             };
             self.wanted.is_file && found.may_have_moved && is_namesake
@@ -175,7 +183,15 @@ impl Sets {
     /// Of several that could have been the pipeline's, none is taken, since the wrong one would skip events.
     fn find_own(&self, hub_created_at: Option<i64>) -> Option<&Found> {
         let mut moved = self.namesakes().filter(|found| found.is_of_hub(hub_created_at));
-        self.own.as_ref().or_else(|| moved.next().filter(|_| moved.next().is_none()))
+        self.sure_own().or_else(|| {
+            let mut candidates = self.own.iter().chain(&mut moved);
+            candidates.next().filter(|_| candidates.next().is_none())
+        })
+    }
+
+    /// A set that was not made through this link may be a trial's, made before the link was pointed at its file.
+    fn sure_own(&self) -> Option<&Found> {
+        self.own.as_ref().filter(|own| self.wanted.link.is_none() || own.link() == self.wanted.link.as_ref())
     }
 
     /// The usual name is taken if its set has followed a link to another file.
@@ -204,6 +220,7 @@ impl Survey {
     fn run(self) -> Result<Sets, Error> {
         let (root, usual) = (self.state_dir.join("checkpoints"), self.wanted.folder_name());
         let (mut owned, mut strays, mut neighbours) = (Vec::new(), Vec::new(), None);
+        let mut damage = None;
         let names = if root.is_dir() { Folder::at(root.clone()).names()? } else { Vec::new() };
         for name in names.into_iter().filter(|name| root.join(name).is_dir()) {
             let folder = Folder::at(root.join(&name));
@@ -224,7 +241,9 @@ impl Survey {
             let is_ours = config.as_ref() == Some(&self.wanted.config);
             let (is_own, is_stray) = match &found.record {
                 Some(record) if record.pipeline == self.wanted.pipeline => {
-                    (is_ours, config.is_none() || record.config == self.wanted.config)
+                    // A set under the usual name that followed no link was taken for a moved file's.
+                    let was_taken = found.name == usual && record.link.is_none();
+                    (is_ours, config.is_none() || record.config == self.wanted.config || was_taken)
                 }
                 Some(record) => {
                     (false, (is_ours || config.is_none()) && !self.owner.readers.contains(&record.pipeline))
@@ -236,20 +255,22 @@ impl Survey {
             };
             let files = Files::open(folder.clone(), Access::Inspect)?;
             if is_own || is_stray && !files.is_locked().unwrap_or(true) {
-                // Damage is reported by the store that opens the set.
-                found.checkpoints = files.read_all().unwrap_or_default();
+                match files.read_all() {
+                    Ok(checkpoints) => found.checkpoints = checkpoints,
+                    Err(error) if found.record.is_some() => damage = Some(error),
+                    Err(_) => {}
+                }
                 found.letters =
                     letters::hub_creation_times(&folder.dead_letters().names().unwrap_or_default());
                 if is_own { owned.push(found) } else { strays.push(found) }
             }
         }
+        // A first start cannot know what it would skip. A pipeline's own damage is reported by its store.
+        if let Some(error) = damage.filter(|_| owned.is_empty()) {
+            return Err(error);
+        }
         // A link can lead to a file that has a set of its own. Each way to the file keeps the set that it had.
-        owned.sort_by_key(|found| {
-            (
-                found.record.as_ref().and_then(|record| record.link.as_ref()) == self.wanted.link.as_ref(),
-                found.name.clone(),
-            )
-        });
+        owned.sort_by_key(|found| (found.link() == self.wanted.link.as_ref(), found.name.clone()));
         let alike = self.owner.readers.iter().filter(|name| label(name) == label(&self.wanted.pipeline));
         Ok(Sets { root, own: owned.pop(), strays, has_unique_label: alike.count() <= 1, wanted: self.wanted })
     }

@@ -130,3 +130,33 @@ fn metadata_columns_are_masked_and_a_raw_table_has_every_event() {
     assert_eq!(sorted(numbers(table["rows"].as_array().unwrap(), "/_sequence_number")), [0, 1]);
     assert_eq!(select(&table, &["_time"]), select(&table, &["_enqueued_time"]));
 }
+
+#[test]
+fn a_start_position_that_passes_over_a_gap_does_not_close_it() {
+    let (rig, both) = (Rig::new(1), "to = ['table', 'hook']");
+    let (mut lake, down, up) = (Lake::of(&rig), answering(503), answering(200));
+    configure(&rig, "fields = { x = 'a.b' }", both, &down);
+    append_with_an_odd_one(&rig);
+    kill_at(rig.project.spawn(&["run"]), &rig, &mut lake, 9);
+    forget_checkpoints(&rig);
+    configure(&rig, "start_position = 'latest'", both, &up);
+    rig.run_to_end();
+    rig.append_ids(10..11);
+    rig.run_to_end();
+    forget_checkpoints(&rig);
+    configure(&rig, "", both, &up);
+    rig.run_to_end();
+    assert_eq!(lake.ids(), Vec::from_iter(0..11));
+}
+
+#[test]
+fn the_gaps_that_a_filter_leaves_close_after_a_restart() {
+    let rig = Rig::simple("filter = 'id % 2'", LOCAL);
+    for first in [0, 200, 400] {
+        rig.append_ids(first..first + 200);
+        rig.run_to_end();
+    }
+    forget_checkpoints(&rig);
+    rig.run_to_end();
+    assert_eq!(Lake::of(&rig).ids(), Vec::from_iter((1..600).step_by(2)));
+}

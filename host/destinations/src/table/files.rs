@@ -90,6 +90,7 @@ fn add<'a>(
         records.filter_map(|(at, (index, record))| Some((index, lane.event(at, events)?, record))).collect();
     let mut position = positions.of(place);
     if let (Some(position), Some((_, last, _)), false) = (&mut position, records.last(), place.is_replay) {
+        position.abandon_gaps_before(place.read_from.unwrap_or(job.since));
         position.pass(
             job.since.min(last.sequence_number())..=last.sequence_number(),
             job.confirmed,

@@ -63,6 +63,22 @@ impl Position {
         }
     }
 
+    /// Gives up on the gaps before `first`, where the checkpoints' unbroken run begins. No checkpoint speaks for them.
+    pub fn abandon_gaps_before(&mut self, first: i64) {
+        let Some(last) = first.checked_sub(1) else { return };
+        let mut gaps = Vec::from_iter(self.gaps.intersection(&RangeInclusiveSet::from([i64::MIN..=last])));
+        // Each cuts a range in two, and too many would push the oldest ranges out.
+        if let [oldest, .., newest] = gaps.as_slice()
+            && gaps.len() > MAX_RANGES / 4
+        {
+            gaps = vec![*oldest.start()..=*newest.end()];
+        }
+        for gap in gaps {
+            self.gaps.remove(gap.clone());
+            self.passed.remove(gap);
+        }
+    }
+
     /// Notes that the table has the rows of these events, which are in order.
     pub fn fill(&mut self, numbers: &[i64]) {
         for run in numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)) {

@@ -119,7 +119,7 @@ impl Batch {
     /// Makes a dead letter of the event behind the record at this index, once the batch is acknowledged.
     pub fn reject(&mut self, record: usize, reason: impl Into<String>) {
         let event = self.lane().and_then(|lane| lane.records().nth(record)).map(|(event, _)| event);
-        self.refusals.extend(event.map(|event| Refusal { event, target: None, reason: reason.into() }));
+        self.refusals.extend(event.map(|event| Refusal::of(event, reason)));
     }
 
     /// Says that the records are safe, so that the checkpoint may pass them.

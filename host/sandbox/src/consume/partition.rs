@@ -219,17 +219,18 @@ impl Task {
             None => return End::Stopped,
         };
         let base = reader.cursor.clone();
-        let Checkpoint { hub_created_at, reset_at, .. } = base;
+        let Checkpoint { hub_created_at, reset_at, read_from, .. } = base;
         let place = Place {
             scope: scope.clone(),
             partition: self.id().to_owned(),
             hub_created_at,
             reset_at,
+            read_from,
             is_replay: false,
         };
         let mut sink = sink.open(place.clone(), self.health().clone());
         let queue = Handoff::new();
-        let mut confirming = std::pin::pin!(self.confirm(&place, &base, &queue));
+        let mut confirming = std::pin::pin!(self.confirm(&place, base, &queue));
         let fed = tokio::select! {
             biased;
             () = stop.cancelled() => Some(End::Stopped),
@@ -339,7 +340,7 @@ impl Task {
     async fn confirm(
         &self,
         place: &Place,
-        base: &Checkpoint,
+        mut base: Checkpoint,
         in_flight: &Handoff<InFlight>,
     ) -> Result<(), Abandoned> {
         while let Some(InFlight { events, mut summary, confirmation, _room }) = in_flight.take().await {
@@ -363,7 +364,10 @@ impl Task {
                     "dead letter stored"
                 );
             }
-            let mark = |index: usize| events.get(index).map(|event| after(base, event));
+            if base.read_from.is_none() && self.shared.sink.keeps_positions() {
+                base.read_from = events.get(summary.range.start).map(|event| event.sequence_number());
+            }
+            let mark = |index: usize| events.get(index).map(|event| after(&base, event));
             if let Some(done) = mark(summary.range.end - 1) {
                 self.progress.confirm(done, summary.commit.and_then(mark));
             }

@@ -310,6 +310,7 @@ pub(super) fn after(base: &Checkpoint, event: crate::Event<'_>) -> Checkpoint {
         offset: Some(event.offset()).filter(|offset| !offset.is_empty()).map(str::to_owned),
         hub_created_at: base.hub_created_at,
         reset_at: base.reset_at,
+        read_from: base.read_from,
         written_at: None,
     }
 }

@@ -23,6 +23,11 @@ pub trait Sink: Send + Sync + 'static {
     fn usual_delay(&self) -> Duration {
         Duration::ZERO
     }
+
+    /// Whether it stores positions of its own, and so needs [`Place::read_from`].
+    fn keeps_positions(&self) -> bool {
+        false
+    }
 }
 
 /// Takes one partition's records, in order.
@@ -51,6 +56,15 @@ pub struct Refusal {
     pub target: Option<String>,
     /// Why.
     pub reason: String,
+    /// How many records of the event went to that destination, if there were several.
+    pub records: Option<usize>,
+}
+
+impl Refusal {
+    /// The refusal of an event that no destination got.
+    pub fn of(event: usize, reason: impl Into<String>) -> Self {
+        Self { event, target: None, reason: reason.into(), records: None }
+    }
 }
 
 /// Events, and what the connector made of them.
@@ -73,6 +87,8 @@ pub struct Place {
     pub hub_created_at: Option<i64>,
     /// When the checkpoint was last reset, in Unix milliseconds. Events repeat on purpose after that.
     pub reset_at: Option<i64>,
+    /// The first event of the unbroken run that the checkpoint ends, if that is known.
+    pub read_from: Option<i64>,
     /// Whether these are dead letters, which come out of order and behind the checkpoint.
     pub is_replay: bool,
 }
@@ -90,6 +106,7 @@ impl Place {
             hub_created_at: self.hub_created_at,
             reason: refusal.reason,
             target: refusal.target,
+            records: refusal.records,
             message: event.message().to_vec(),
         };
         refusals.into_iter().filter_map(|refusal| Some(letter(events.get(refusal.event)?, refusal))).collect()
@@ -99,11 +116,6 @@ impl Place {
 impl Shaped {
     /// The connector's rejections, as refusals by every destination.
     pub fn refusals(&self) -> Vec<Refusal> {
-        let refusal = |rejection: &crate::Rejection| Refusal {
-            event: rejection.index,
-            target: None,
-            reason: rejection.reason.clone(),
-        };
-        self.rejections.iter().map(refusal).collect()
+        self.rejections.iter().map(|rejection| Refusal::of(rejection.index, &rejection.reason)).collect()
     }
 }

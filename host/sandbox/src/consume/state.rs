@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hubcap_client::HubInfo;
 use hubcap_settings::StoreKind;
 use hubcap_store::{Access, Owner, Sets, Store, Unclaimed};
+use serde_json::json;
 
 use super::start::first_available;
 use super::{Shared, StartPosition};
@@ -61,8 +62,12 @@ impl Connector {
     async fn sets(&self, source: &Source, former: Option<&str>) -> Result<Sets, Error> {
         let mut readers = self.readers(source);
         readers.retain(|name| Some(name.as_str()) != former);
-        let owner =
-            Owner { config: self.0.id.clone(), is_function: matches!(source, Source::Function(..)), readers };
+        let (settings, is_function) = (self.settings(), matches!(source, Source::Function(..)));
+        let pipeline = settings.pipelines.get(source.name()).filter(|_| !is_function);
+        let targets = pipeline.map(|pipeline| pipeline.all_targets()).unwrap_or_default();
+        let destinations =
+            targets.into_iter().map(|name| json!([name, settings.destinations.get(name)])).collect();
+        let owner = Owner { config: self.0.id.clone(), is_function, readers, destinations };
         Ok(Sets::read(self.state_dir(), &owner, &self.scope(source)?.1).await?)
     }
 

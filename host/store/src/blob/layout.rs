@@ -15,6 +15,7 @@ const OFFSET: &str = "offset";
 const SEQUENCE_NUMBER: &str = "sequencenumber";
 const HUB_CREATED_AT: &str = "hubcreatedat";
 const RESET_AT: &str = "resetat";
+const READ_FROM: &str = "readfrom";
 /// What .NET writes when it has only a sequence number.
 const NO_OFFSET: &str = "no offset";
 
@@ -35,6 +36,7 @@ pub(crate) fn metadata(checkpoint: &Checkpoint) -> Result<Metadata, Error> {
         Metadata::from([(OFFSET.into(), offset.into()), (SEQUENCE_NUMBER.into(), sequence_number)]);
     metadata.extend(checkpoint.hub_created_at.map(|time| (HUB_CREATED_AT.into(), time.to_string())));
     metadata.extend(checkpoint.reset_at.map(|time| (RESET_AT.into(), time.to_string())));
+    metadata.extend(checkpoint.read_from.map(|number| (READ_FROM.into(), number.to_string())));
     Ok(metadata)
 }
 
@@ -51,6 +53,7 @@ pub(crate) fn checkpoint(entry: &Entry) -> Result<Option<Checkpoint>, Error> {
         offset: text(OFFSET).filter(|offset| *offset != NO_OFFSET).map(str::to_owned),
         hub_created_at: number(HUB_CREATED_AT)?,
         reset_at: number(RESET_AT)?,
+        read_from: number(READ_FROM)?,
         written_at: entry.modified,
     };
     Ok(checkpoint.has_position().then_some(checkpoint))
@@ -134,8 +137,9 @@ mod tests {
             offset in prop::option::of("[!-~]{1,20}"),
             hub_created_at: Option<i64>,
             reset_at: Option<i64>,
+            read_from: Option<i64>,
         ) {
-            let written = Checkpoint { sequence_number, offset, hub_created_at, reset_at, written_at: None };
+            let written = Checkpoint { sequence_number, offset, hub_created_at, reset_at, read_from, written_at: None };
             let read = metadata(&written).ok().and_then(|metadata| {
                 let (name, age) = (String::new(), Duration::ZERO);
                 checkpoint(&Entry { name, metadata, etag: None, modified: None, age, leased: false }).unwrap()

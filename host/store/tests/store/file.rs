@@ -11,7 +11,12 @@ use crate::contract::{self, all_letters};
 use crate::{assert_fails, at, letter, position, scope};
 
 async fn set_of(state: &Path, config: &str, scope: &Scope) -> Set {
-    let owner = Owner { config: ConfigId::Named(config.into()), is_function: false, readers: Vec::new() };
+    let owner = Owner {
+        config: ConfigId::Named(config.into()),
+        is_function: false,
+        readers: Vec::new(),
+        destinations: serde_json::Value::Null,
+    };
     Sets::read(state, &owner, scope).await.unwrap().own(None)
 }
 

@@ -47,6 +47,7 @@ fn letter(partition: &str, sequence_number: i64) -> DeadLetter {
         hub_created_at: Some(1000),
         reason: "not \"JSON\"\n".into(),
         target: None,
+        records: None,
         message: (0..=255).collect(),
     }
 }
