@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --package hubcap --features iceberg
+RUN cargo build --profile dist --locked --package hubcap --features iceberg
 
 FROM debian:bookworm-slim
 RUN apt-get update \
@@ -10,7 +10,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home hubcap \
     && install --directory --owner hubcap /var/lib/hubcap
-COPY --from=build /src/target/release/hubcap /usr/local/bin/hubcap
+COPY --from=build /src/target/dist/hubcap /usr/local/bin/hubcap
 USER 10001
 WORKDIR /var/lib/hubcap
 # Compiles the connector into the cache, so that a container starts without doing that.

@@ -86,8 +86,11 @@ impl Reader {
 
 /// Whether `bytes` have no control character that text never has. Text in an older encoding than UTF-8 passes.
 fn is_text(bytes: &[u8]) -> bool {
-    // A fold has no early exit, so it is vectorised.
-    !bytes.iter().fold(false, |found, byte| found | (*byte < 0x07) | (byte.wrapping_sub(0x0e) < 0x0d))
+    // Those are 0x00 to 0x06 and 0x0e to 0x1a. A fold of minima is vectorised.
+    let lowest =
+        |(plain, shifted): (u8, u8), byte: &u8| (plain.min(*byte), shifted.min(byte.wrapping_sub(0x0e)));
+    let (plain, shifted) = bytes.iter().fold((u8::MAX, u8::MAX), lowest);
+    plain >= 0x07 && shifted >= 0x0d
 }
 
 fn not_text(cause: impl std::fmt::Display) -> io::Error {
