@@ -56,7 +56,7 @@ struct Job {
 type Done = oneshot::Sender<Vec<Refusal>>;
 
 enum Message {
-    Write(Job, Done),
+    Write(Box<Job>, Done),
     Flush,
 }
 
@@ -124,7 +124,7 @@ async fn gather(
         let due = *due.get_or_insert(now + interval);
         deadline =
             Some(if bytes >= BUSY_BYTES || lag >= BUSY_LAG_MILLIS { due.min(now + LULL) } else { due });
-        jobs.push((job, done));
+        jobs.push((*job, done));
     }
     Some(jobs)
 }
@@ -168,7 +168,7 @@ impl Writer for Queue {
         let confirmed = self.stream.health.confirmed();
         let job =
             Job { records, stream: self.stream.clone(), since, confirmed, abandoned: self.abandoned.clone() };
-        let _ = self.queue.send(Message::Write(job, done));
+        let _ = self.queue.send(Message::Write(Box::new(job), done));
         committed.map(|committed| committed.map_err(|_| Abandoned)).boxed()
     }
 

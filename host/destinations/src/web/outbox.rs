@@ -81,7 +81,7 @@ pub(super) fn concatenated(records: &[Record]) -> Vec<u8> {
 }
 
 enum Message {
-    Write(Job),
+    Write(Arc<Job>),
     Flush,
 }
 
@@ -132,7 +132,7 @@ impl Outbox {
 
     fn accept(&mut self, message: Message) {
         let Message::Write(job) = message else { return self.is_flushed = true };
-        let (job, mut end) = (Arc::new(job), 0);
+        let mut end = 0;
         for (place, (index, bytes)) in job.records.lane.records().enumerate() {
             let record = Record { job: job.clone(), place, index, range: end..end + bytes.len() };
             end = record.range.end;
@@ -156,7 +156,7 @@ impl Writer for Queue {
     fn write(&mut self, records: Records) -> Confirmation {
         let (done, settled) = oneshot::channel();
         let tally = Tally { unsettled: records.lane.len(), refusals: Vec::new(), done: Some(done) };
-        let _ = self.queue.send(Message::Write(Job { records, tally: Mutex::new(tally) }));
+        let _ = self.queue.send(Message::Write(Arc::new(Job { records, tally: Mutex::new(tally) })));
         settled.map(|settled| settled.map_err(|_| Abandoned)).boxed()
     }
 
