@@ -41,6 +41,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The [`Pipeline::all_targets`] of the pipeline with this name, or none if there is no such pipeline.
+    pub fn all_targets(&self, pipeline: &str) -> Vec<&str> {
+        self.pipelines.get(pipeline).map(Pipeline::all_targets).unwrap_or_default()
+    }
+
     /// The JSON Schema of a configuration.
     pub fn schema() -> serde_json::Value {
         schemars::schema_for!(Self).to_value()

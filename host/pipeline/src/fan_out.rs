@@ -32,9 +32,7 @@ impl Destinations {
 
     /// Opens whatever `pipeline` names, so that a mistake shows before any event is read.
     pub async fn open_for(&self, pipeline: &str, settings: &Settings) -> Result<(), Error> {
-        for name in
-            settings.pipelines.get(pipeline).map(|pipeline| pipeline.all_targets()).unwrap_or_default()
-        {
+        for name in settings.all_targets(pipeline) {
             if let Some(function) = settings.functions.get(name) {
                 let connection = settings.connection(function.common().connection.as_deref());
                 connection.map(|(label, _)| self.connector.hub(label)).transpose()?;
@@ -71,8 +69,7 @@ pub(crate) struct FanOut {
 impl FanOut {
     fn greatest<T: Ord>(&self, measure: impl Fn(&dyn Destination) -> T, least: T) -> T {
         let settings = self.destinations.connector.settings();
-        let names =
-            settings.pipelines.get(&self.pipeline).map(|pipeline| pipeline.all_targets()).unwrap_or_default();
+        let names = settings.all_targets(&self.pipeline);
         names
             .into_iter()
             .filter_map(|name| self.destinations.get(name))
@@ -93,11 +90,11 @@ impl Sink for FanOut {
 
     fn keeps_positions(&self) -> bool {
         let settings = self.destinations.connector.settings();
-        let targets = settings.pipelines.get(&self.pipeline).map(|pipeline| pipeline.all_targets());
+        let targets = settings.all_targets(&self.pipeline);
         let is_table = |name: &&str| {
             matches!(settings.destinations.get(*name), Some(hubcap_host::settings::Destination::Iceberg(_)))
         };
-        targets.unwrap_or_default().iter().any(is_table)
+        targets.iter().any(is_table)
     }
 
     fn usual_delay(&self) -> Duration {

@@ -35,8 +35,7 @@ pub async fn move_state(connector: &Connector, former: &str, pipeline: &str) -> 
         refuse_to_overwrite(&*store, left, pipeline).await?;
     }
     let settings = connector.settings();
-    for target in settings.pipelines.get(pipeline).map(|pipeline| pipeline.all_targets()).unwrap_or_default()
-    {
+    for target in settings.all_targets(pipeline) {
         if let Some(destination) = settings.destinations.get(target) {
             moved.tables += usize::from(
                 hubcap_destinations::move_positions(destination, connector, former, &scope).await?,

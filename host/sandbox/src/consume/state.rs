@@ -63,8 +63,7 @@ impl Connector {
         let mut readers = self.readers(source);
         readers.retain(|name| Some(name.as_str()) != former);
         let (settings, is_function) = (self.settings(), matches!(source, Source::Function(..)));
-        let pipeline = settings.pipelines.get(source.name()).filter(|_| !is_function);
-        let targets = pipeline.map(|pipeline| pipeline.all_targets()).unwrap_or_default();
+        let targets = if is_function { Vec::new() } else { settings.all_targets(source.name()) };
         let destinations =
             targets.into_iter().map(|name| json!([name, settings.destinations.get(name)])).collect();
         let owner = Owner { config: self.0.id.clone(), is_function, readers, destinations };
