@@ -2,65 +2,23 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import quote
 
 import lookup
 from componentize_py_types import Err
 from wit_world import exports
-from wit_world.exports import functions
+from wit_world.exports import consuming, lifecycle
 from wit_world.imports import checkpoints
 from wit_world.imports import hubcap_connector_types as types
 
-NUMBERS_PER_EVENT = 19
-PLAIN_BYTES = 0
-EMITTED, REJECTED = 1, 3
-UNIX_EPOCH = datetime.fromtimestamp(0, UTC)
+SETTINGS_VERSION = 1
 OPTIONS = ("url", "key", "into")
 SOURCE_KEYS = {"type", "connection", "description", "consumer_group", "start_position", "options"}
+ABSENT = types.Span(0, 0)
 
-config: dict[str, Any] = {}
-
-
-@dataclass
-class Event:
-    """One row of a batch's table. `consume` in wit/world.wit gives the layout."""
-
-    data: bytes
-    row: list[int]
-
-    def span(self, column: int) -> bytes:
-        start, length = self.row[column : column + 2]
-        return self.data[start : start + length]
-
-    def number(self, column: int) -> int:
-        return self.row[column] | self.row[column + 1] << 32
-
-    @property
-    def sequence_number(self) -> int:
-        return self.number(15)
-
-    def body(self) -> dict[str, Any]:
-        body = json.loads(self.span(2)) if self.row[14] == PLAIN_BYTES else None
-        if not isinstance(body, dict):
-            raise ValueError("the body is not a JSON object")
-        return body
-
-    def envelope(self, partition_id: str, body: dict[str, Any]) -> bytes:
-        enqueued = UNIX_EPOCH + timedelta(milliseconds=self.number(17))
-        record = {
-            "partitionId": partition_id,
-            "sequenceNumber": self.sequence_number,
-            "offset": self.span(4).decode(),
-            "enqueuedTime": enqueued.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-            "partitionKey": self.span(6).decode() or None,
-            "bodyFormat": "json",
-            "body": body,
-        }
-        return json.dumps(record, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+options_by_pipeline: dict[str, dict[str, str]] = {}
 
 
 def look_up(url: str) -> object:
@@ -84,86 +42,83 @@ def enrich(body: dict[str, Any], options: dict[str, str], find: Callable[[str], 
     return body | {options["into"]: find(options["url"] + quote(key, safe=""))}
 
 
-def targets(pipeline: dict[str, Any]) -> list[str]:
-    to = pipeline.get("to", [])
-    return list(dict.fromkeys([to] if isinstance(to, str) else to))
+def read_body(data: bytes, event: consuming.Event) -> dict[str, Any]:
+    content = data[event.body.start : event.body.start + event.body.length]
+    if event.body_kind == consuming.BodyKind.UNREADABLE:
+        raise ValueError(content.decode())
+    body = json.loads(content)
+    if not isinstance(body, dict):
+        raise ValueError("the body is not a JSON object")
+    return body
 
 
-def problems(settings: dict[str, Any]) -> Iterator[functions.Diagnostic]:
+def problems(settings: lifecycle.Settings, functions: dict[str, Any]) -> Iterator[lifecycle.Diagnostic]:
     """Refuses what it would otherwise ignore, so that a swap cannot silently drop a filter or a route."""
 
-    def unsupported(*path: str) -> functions.Diagnostic:
-        return functions.Diagnostic(list(path), "the enricher does not support this", "remove it")
+    def unsupported(*path: str) -> lifecycle.Diagnostic:
+        return lifecycle.Diagnostic(list(path), "the enricher does not support this", "remove it")
 
-    for name, pipeline in settings.get("pipelines", {}).items():
-        yield from (unsupported("pipelines", name, key) for key in pipeline.keys() - {"source", "to"})
-        for target in targets(pipeline):
-            destination = settings.get("destinations", {}).get(target, {})
-            if destination.get("type") != "file" or destination.get("format", "envelope") != "envelope":
-                path = ["pipelines", name, "to"]
-                yield functions.Diagnostic(path, f"{target} is not a file of envelopes", "name one")
-        source_name = pipeline.get("source", "")
-        source = settings.get("functions", {}).get(source_name, {})
-        yield from (unsupported("functions", source_name, key) for key in source.keys() - SOURCE_KEYS)
+    if settings.version != SETTINGS_VERSION:
+        yield lifecycle.Diagnostic(
+            [], "the enricher does not know this version of the settings", "upgrade it"
+        )
+    for pipeline in settings.pipelines:
+        if pipeline.targets or not pipeline.takes_all:
+            message = "the enricher does not support routes, templates or send functions"
+            yield lifecycle.Diagnostic(["pipelines", pipeline.name], message, "use only `to`")
+        source = functions.get(pipeline.function, {})
+        yield from (unsupported("functions", pipeline.function, key) for key in source.keys() - SOURCE_KEYS)
         for option in OPTIONS:
             if not isinstance(source.get("options", {}).get(option), str):
-                path = ["functions", source_name, "options"]
-                yield functions.Diagnostic(path, f"`{option}` is missing", "add it, as text")
+                path = ["functions", pipeline.function, "options"]
+                yield lifecycle.Diagnostic(path, f"`{option}` is missing", "add it, as text")
 
 
-def refuse() -> NoReturn:
-    raise Err(types.Error_Invalid("the enricher only runs pipelines"))
+class Lifecycle(exports.Lifecycle):
+    """componentize-py finds each exported interface by the name of its class."""
 
+    def describe(self) -> lifecycle.Description:
+        return lifecycle.Description("enricher", "0.2.0", ["consume"])
 
-class Functions(exports.Functions):
-    """The component's exports. componentize-py finds this class by its name."""
-
-    def describe(self) -> functions.Description:
-        return functions.Description("enricher", "0.1.0", ["consume"])
-
-    def validate(self, settings: functions.Settings) -> list[functions.Diagnostic]:
-        return list(problems(json.loads(settings.json)))
-
-    def configure(self, settings: functions.Settings) -> list[functions.FunctionInfo]:
-        if found := self.validate(settings):
+    def configure(self, settings: lifecycle.Settings) -> lifecycle.Configured:
+        functions = {function.name: json.loads(function.json) for function in settings.functions}
+        if found := list(problems(settings, functions)):
             raise Err(found)
-        config.update(json.loads(settings.json))
-        return []
+        options_by_pipeline.update(
+            {each.name: functions[each.function]["options"] for each in settings.pipelines}
+        )
+        return lifecycle.Configured([], [])
 
+
+class Consuming(exports.Consuming):
     def consume(
-        self, source: functions.Source, partition_id: str, data: bytes, table: list[int]
-    ) -> functions.Shaped:
-        if not isinstance(source, functions.Source_Pipeline):
-            refuse()
-        pipeline = config["pipelines"][source.value]
-        options, find = config["functions"][pipeline["source"]]["options"], cache(look_up)
-        starts = range(0, len(table), NUMBERS_PER_EVENT)
-        events = [Event(data, table[start : start + NUMBERS_PER_EVENT]) for start in starts]
-
-        verdicts, records = bytearray(), bytearray()
-        rejections: list[types.Rejection] = []
-        ends: list[int] = []
+        self,
+        source: types.Source,
+        partition_id: str,
+        data: bytes,
+        events: list[consuming.Event],
+        needs_bodies: bool,
+    ) -> consuming.Shaped:
+        if not isinstance(source, types.Source_Pipeline):
+            raise Err(types.Error_Invalid("the enricher only runs pipelines"))
+        options, find = options_by_pipeline[source.value], cache(look_up)
+        shaped, out = consuming.Shaped([], [], b"", [], [], 0), bytearray()
         for index, event in enumerate(events):
             try:
-                records += event.envelope(partition_id, enrich(event.body(), options, find))
+                body = enrich(read_body(data, event), options, find)
+                text = json.dumps(body, separators=(",", ":"), allow_nan=False).encode()
             except ValueError as error:
-                verdicts.append(REJECTED)
-                rejections.append(types.Rejection(index, str(error)))
+                shaped.verdicts.append(consuming.Verdict.REJECTED)
+                shaped.rejections.append(
+                    types.Rejection(index, None, None, "it cannot be enriched", str(error))
+                )
             else:
-                verdicts.append(EMITTED)
-                ends += [index, len(records)]
+                span = types.Span(len(out), len(text))
+                out += text
+                shaped.verdicts.append(consuming.Verdict.EMITTED)
+                shaped.records.append(
+                    consuming.ShapedRecord(index, span, ABSENT, consuming.BodyFormat.JSON, True)
+                )
         checkpoints.commit(events[-1].sequence_number)
-        lanes = [types.Lane(target, bytes(records), ends) for target in targets(pipeline)]
-        return functions.Shaped(bytes(verdicts), rejections, lanes, 0)
-
-    def send_event(self, function: str, calls: functions.Calls) -> list[types.Rejection]:
-        refuse()
-
-    def send_batch(self, function: str, calls: functions.Calls) -> list[types.Rejection]:
-        refuse()
-
-    def get_partitions(self, function: str) -> str:
-        refuse()
-
-    def list_consumer_groups(self, function: str) -> str:
-        refuse()
+        shaped.data = bytes(out)
+        return shaped

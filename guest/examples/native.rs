@@ -6,10 +6,10 @@ use std::error::Error;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use hubcap_guest::contract::{self, CallForm, Calls, ConsumerGroup, Format, Hub, Outgoing, Settings, Source};
+use hubcap_guest::contract::{
+    self, Batch, BodyKind, CallForm, Calls, ConsumerGroup, Event, Hub, OutgoingEvent, Settings, Source, Span,
+};
 use hubcap_guest::{Connector, Host};
-use hubcap_wire::table::{Received, Span};
-use hubcap_wire::{code, message, write};
 use serde_json::json;
 
 const EVENTS: usize = 1000;
@@ -19,7 +19,7 @@ const SIZES: [usize; 2] = [200, 1024];
 struct Discard;
 
 impl Host for Discard {
-    fn send(&mut self, _: &str, events: &Outgoing) -> Result<(), contract::Error> {
+    fn send(&mut self, _: &str, _: &[u8], events: &[OutgoingEvent]) -> Result<(), contract::Error> {
         black_box(events);
         Ok(())
     }
@@ -55,46 +55,38 @@ fn body(random: &mut fastrand::Rng, size: usize) -> String {
     body + r#","site":"chicago"}"#
 }
 
-/// The bodies as the hub would deliver them, with two properties each.
-fn delivered(bodies: &[String]) -> (Vec<u8>, Vec<u32>) {
-    let (mut data, mut rows) = (Vec::new(), Vec::new());
-    for (number, body) in (1_000_000..).zip(bodies) {
-        let start = data.len();
-        write::descriptor(&mut data, code::MESSAGE_ANNOTATIONS);
-        write::map(&mut data, |out| {
-            write::symbol(out, message::SEQUENCE_NUMBER);
-            write::long(out, number);
-            write::symbol(out, message::OFFSET);
-            write::string(out, (number * 256).to_string());
-            write::symbol(out, message::ENQUEUED_TIME);
-            write::timestamp(out, 1_798_884_300_000 + number / 10);
-            3
-        });
-        write::descriptor(&mut data, code::APPLICATION_PROPERTIES);
-        write::map(&mut data, |out| {
-            ["plant", "chicago", "line", "seven"].iter().for_each(|text| write::string(out, text));
-            2
-        });
-        write::descriptor(&mut data, code::DATA);
-        write::binary(&mut data, body.as_bytes());
-        rows.push(Received::index(&data, start));
-    }
-    (data, bytemuck::cast_slice(&rows).to_vec())
+fn batch(bodies: &[String]) -> Batch {
+    let mut data = Vec::new();
+    let events = (1_000_000..).zip(bodies).map(|(number, body)| Event {
+        sequence_number: number,
+        enqueued_time: 1_798_884_300_000 + number / 10,
+        body: Span::append(&mut data, body.as_bytes()),
+        offset: Span::append(&mut data, (number * 256).to_string().as_bytes()),
+        partition_key: Span::EMPTY,
+        metadata: Span::EMPTY,
+        body_kind: BodyKind::Bytes,
+    });
+    Batch { partition_id: "0".into(), events: events.collect(), data, needs_bodies: true }
 }
 
 fn settings() -> Settings {
     let payload = r#"{"id": "((machineId))", "t": ((temperature)), "on": ((running)), "site": "((site))"}"#;
     let fields =
         json!({ "fahrenheit": "temperature * 1.8 + 32", "origin": "`${__inputId}/${__partitionId}`" });
-    let json = json!({
-        "connections": { "plant": { "connection_string": "" } },
-        "functions": {
-            "plain": { "type": "consume" },
-            "shaped": { "type": "consume", "filter": "temperature >= 20", "fields": fields },
-            "telemetry": { "type": "send_event", "payload": payload, "properties": { "plant": "chicago" } },
-        },
+    let functions = [
+        ("plain", json!({ "type": "consume" })),
+        ("shaped", json!({ "type": "consume", "filter": "temperature >= 20", "fields": fields })),
+        (
+            "telemetry",
+            json!({ "type": "send_event", "payload": payload, "properties": { "plant": "chicago" } }),
+        ),
+    ];
+    let functions = functions.map(|(name, json)| contract::Function {
+        name: name.into(),
+        connection: "plant".into(),
+        json: json.to_string(),
     });
-    Settings { json: json.to_string(), secrets: Vec::new() }
+    Settings { version: 1, functions: functions.into(), pipelines: Vec::new(), templates: Vec::new() }
 }
 
 /// The best of many runs of `work`, which returns how many events it refused.
@@ -116,23 +108,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("work\tbytes\tns/event");
     for size in SIZES {
         let bodies: Vec<_> = (0..EVENTS).map(|_| body(&mut random, size)).collect();
-        let (data, table) = delivered(&bodies);
-        for (work, function, format) in [
-            ("original", "plain", Format::Original),
-            ("envelope", "plain", Format::Envelope),
-            ("event", "plain", Format::Event),
-            ("filter and two fields", "shaped", Format::Envelope),
-        ] {
-            let source = Source::Function((function.into(), format));
-            let consume =
-                || Ok(connector.consume(&mut Discard, &source, "0", &data, &table)?.rejections.len());
+        let batch = batch(&bodies);
+        for (work, function) in [("decode", "plain"), ("filter and two fields", "shaped")] {
+            let source = Source::Function(function.into());
+            let consume = || Ok(connector.consume(&mut Discard, &source, &batch)?.rejections.len());
             println!("{work}\t{size}\t{}", nanoseconds_per_event(consume)?);
         }
         let mut data = Vec::new();
         let spans: Vec<_> = bodies.iter().map(|body| Span::append(&mut data, body.as_bytes())).collect();
-        let spans = bytemuck::cast_slice(&spans).to_vec();
         let calls = Calls { form: CallForm::Records, data, spans, text_parameters: Vec::new() };
-        let send = || Ok(connector.send_event(&mut Discard, "telemetry", calls.clone())?.len());
+        let send = || Ok(connector.send(&mut Discard, "telemetry", calls.clone())?.len());
         println!("four-slot template\t{size}\t{}", nanoseconds_per_event(send)?);
     }
     Ok(())

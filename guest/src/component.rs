@@ -5,11 +5,11 @@
 use std::cell::RefCell;
 
 use crate::Connector;
-use crate::contract::bindings::exports::hubcap::connector::functions::Guest;
+use crate::contract::bindings::exports::hubcap::connector::{consuming, lifecycle, queries, sending};
 use crate::contract::bindings::hubcap::connector::{amqp, checkpoints, clock, log, management};
 use crate::contract::{
-    Calls, ConsumerGroup, Description, Diagnostic, Error, FunctionInfo, Host, Hub, Outgoing, Rejection,
-    Settings, Shaped, Source, bindings,
+    Batch, Calls, Configured, ConsumerGroup, Description, Diagnostic, Error, Event, Host, Hub, OutgoingEvent,
+    Rejection, Settings, Shaped, Source, bindings,
 };
 
 thread_local! {
@@ -19,8 +19,8 @@ thread_local! {
 struct Imports;
 
 impl Host for Imports {
-    fn send(&mut self, connection: &str, events: &Outgoing) -> Result<(), Error> {
-        amqp::Connection::open(connection)?.send(events)
+    fn send(&mut self, connection: &str, data: &[u8], events: &[OutgoingEvent]) -> Result<(), Error> {
+        amqp::Connection::open(connection)?.send(data, events)
     }
 
     fn partitions(&mut self, connection: &str) -> Result<Hub, Error> {
@@ -38,55 +38,51 @@ impl Host for Imports {
 
 struct Exports;
 
-impl Guest for Exports {
+impl lifecycle::Guest for Exports {
     fn describe() -> Description {
         Connector::describe()
     }
 
-    fn validate(settings: Settings) -> Vec<Diagnostic> {
-        prepare(&settings).err().unwrap_or_default()
-    }
-
-    fn configure(settings: Settings) -> Result<Vec<FunctionInfo>, Vec<Diagnostic>> {
-        let connector = prepare(&settings)?;
-        let functions = connector.functions();
+    fn configure(settings: Settings) -> Result<Configured, Vec<Diagnostic>> {
+        // A trap says only `unreachable`, so the reason goes to the log first.
+        std::panic::set_hook(Box::new(|panic| log::write(log::Level::Error, &panic.to_string())));
+        let connector = Connector::configure(&settings)?;
+        let configured = connector.configured();
         CONNECTOR.set(Some(connector));
-        Ok(functions)
+        Ok(configured)
     }
+}
 
-    fn send_event(function: String, calls: Calls) -> Result<Vec<Rejection>, Error> {
-        configured(|connector| connector.send_event(&mut Imports, &function, calls))
+impl sending::Guest for Exports {
+    fn send(function: String, calls: Calls) -> Result<Vec<Rejection>, Error> {
+        configured(|connector| connector.send(&mut Imports, &function, calls))
     }
+}
 
-    fn send_batch(function: String, calls: Calls) -> Result<Vec<Rejection>, Error> {
-        configured(|connector| connector.send_batch(&mut Imports, &function, calls))
-    }
-
-    fn get_partitions(function: String) -> Result<String, Error> {
+impl queries::Guest for Exports {
+    fn get_partitions(function: String) -> Result<Hub, Error> {
         configured(|connector| connector.get_partitions(&mut Imports, &function))
     }
 
-    fn list_consumer_groups(function: String) -> Result<String, Error> {
+    fn list_consumer_groups(function: String) -> Result<Vec<ConsumerGroup>, Error> {
         configured(|connector| connector.list_consumer_groups(&mut Imports, &function))
     }
+}
 
+impl consuming::Guest for Exports {
     fn consume(
         source: Source,
         partition_id: String,
         data: Vec<u8>,
-        table: Vec<u32>,
+        events: Vec<Event>,
+        needs_bodies: bool,
     ) -> Result<Shaped, Error> {
-        configured(|connector| connector.consume(&mut Imports, &source, &partition_id, &data, &table))
+        let batch = Batch { partition_id, data, events, needs_bodies };
+        configured(|connector| connector.consume(&mut Imports, &source, &batch))
     }
 }
 
 bindings::export!(Exports with_types_in bindings);
-
-fn prepare(settings: &Settings) -> Result<Connector, Vec<Diagnostic>> {
-    // A trap says only `unreachable`, so the reason goes to the log first.
-    std::panic::set_hook(Box::new(|panic| log::write(log::Level::Error, &panic.to_string())));
-    Connector::configure(settings)
-}
 
 fn configured<T>(call: impl FnOnce(&Connector) -> Result<T, Error>) -> Result<T, Error> {
     CONNECTOR.with_borrow(|connector| {

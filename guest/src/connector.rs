@@ -1,17 +1,19 @@
 //! A configuration, checked and compiled.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use hubcap_settings as settings;
+use hubcap_settings::check::{self, Place, Report, did_you_mean};
+use hubcap_settings::plan::SETTINGS_VERSION;
+use indexmap::IndexMap;
 
-use crate::check::{self, Place, Report, did_you_mean};
-use crate::consume::{Consumer, Routing, Writer};
+use crate::consume::{Consumer, Routing, Templates, Writer};
 use crate::contract::{
-    Calls, Description, Diagnostic, Error, FunctionInfo, Host, Rejection, Settings, Shaped, Source,
+    Batch, Calls, Configured, ConsumerGroup, Description, Diagnostic, Error, FunctionInfo, Host, Hub,
+    Rejection, Settings, Shaped, Source,
 };
 use crate::expression::Engine;
-use crate::query;
 use crate::send::Sender;
 
 const FUNCTION_TYPES: [&str; 5] =
@@ -19,13 +21,13 @@ const FUNCTION_TYPES: [&str; 5] =
 
 /// The functions and pipelines of one configuration. Its methods are the WIT's exports.
 pub struct Connector {
-    functions: Vec<Function>,
-    /// Each pipeline's source and routing.
-    pipelines: BTreeMap<String, (String, Routing)>,
+    functions: IndexMap<String, Function>,
+    /// Each pipeline's function and routing.
+    pipelines: IndexMap<String, (String, Routing)>,
+    to_caller: Routing,
 }
 
 struct Function {
-    name: String,
     kind: &'static str,
     connection: String,
     work: Work,
@@ -50,18 +52,30 @@ impl Connector {
     /// Compiles the settings, or lists every problem in them.
     pub fn configure(settings: &Settings) -> Result<Self, Vec<Diagnostic>> {
         let report = Report::default();
-        let connector = Self::compile(&report.top(), &check::settings(&report.top(), settings));
-        report.finish().map(|()| connector)
+        if settings.version != SETTINGS_VERSION {
+            let message = format!(
+                "the settings are of version {}, and this connector reads {SETTINGS_VERSION}",
+                settings.version
+            );
+            report.top().report(message, "Use the connector that came with this host.");
+        }
+        let connector = Self::compile(&report.top(), settings);
+        let diagnostic = |check::Diagnostic { path, message, fix }| Diagnostic { path, message, fix };
+        let problems: Vec<_> = report.finish().into_iter().map(diagnostic).collect();
+        if problems.is_empty() { Ok(connector) } else { Err(problems) }
     }
 
-    fn compile(top: &Place<'_>, settings: &settings::Settings) -> Self {
-        let mut engine = Engine::default();
-        let mut writers = BTreeMap::new();
-        let mut functions = Vec::new();
-        for (name, function) in &settings.functions {
-            let place = top.at("functions").at(name);
-            let connection =
-                settings.connection(function.common().connection.as_deref()).map_or("", |(label, _)| label);
+    fn compile(top: &Place<'_>, settings: &Settings) -> Self {
+        // What is not JSON counts as null, which the check reports.
+        let tables = settings
+            .functions
+            .iter()
+            .map(|given| (given.name.clone(), given.json.parse().unwrap_or_default()));
+        let checked = check::functions(top, tables.collect());
+        let (mut engine, mut writers, mut functions) = (Engine::default(), HashMap::new(), IndexMap::new());
+        for given in &settings.functions {
+            let (name, connection) = (&given.name, &given.connection);
+            let (Some(function), place) = (checked.get(name), top.at("functions").at(name)) else { continue };
             let work = match function {
                 settings::Function::SendEvent(send) => {
                     Work::Send(Sender::event(&place, connection, send).into())
@@ -77,118 +91,100 @@ impl Connector {
                 }
             };
             if let Work::Send(sender) = &work {
-                writers.insert(name.as_str(), Writer::Send(sender.clone()));
+                writers.insert(name, Writer::Send(sender.clone()));
             }
-            functions.push(Function {
-                name: name.clone(),
-                kind: function.kind(),
-                connection: connection.into(),
-                work,
-            });
+            functions.insert(
+                name.clone(),
+                Function { kind: function.kind(), connection: connection.clone(), work },
+            );
         }
-        for (name, destination) in &settings.destinations {
-            writers.insert(name, Writer::compile(&top.at("destinations").at(name), destination));
+        for given in &settings.templates {
+            let templates = Templates::compile(&top.at("destinations").at(&given.destination), given);
+            writers.insert(&given.destination, Writer::Render(templates.into()));
         }
-        let pipelines = settings.pipelines.iter().map(|(name, pipeline)| {
-            let place = top.at("pipelines").at(name);
-            let routing =
-                Routing::compile(&place, &mut engine, pipeline, |target| writers.get(target).cloned());
-            (name.clone(), (pipeline.source.clone(), routing))
+        let pipelines = settings.pipelines.iter().map(|pipeline| {
+            let place = top.at("pipelines").at(&pipeline.name);
+            let routing = Routing::compile(&place, &mut engine, pipeline, &writers);
+            (pipeline.name.clone(), (pipeline.function.clone(), routing))
         });
-        Self { functions, pipelines: pipelines.collect() }
+        Self { functions, pipelines: pipelines.collect(), to_caller: Routing::to_caller() }
     }
 
-    /// Each function, with the parameters that its templates use.
-    pub fn functions(&self) -> Vec<FunctionInfo> {
-        let describe = |function: &Function| FunctionInfo {
-            name: function.name.clone(),
+    /// Each function's parameters, and the sources that read metadata.
+    pub fn configured(&self) -> Configured {
+        let describe = |(name, function): (&String, &Function)| FunctionInfo {
+            name: name.clone(),
             parameters: match &function.work {
                 Work::Send(sender) => sender.parameters.describe(),
                 Work::Consume(_) | Work::Query => Vec::new(),
             },
         };
-        self.functions.iter().map(describe).collect()
+        let functions = self.functions.keys().cloned().map(Source::Function);
+        let sources = functions.chain(self.pipelines.keys().cloned().map(Source::Pipeline));
+        let reads_metadata = |source: &Source| {
+            self.resolve(source).is_ok_and(|(consumer, routing)| consumer.reads_metadata(routing))
+        };
+        Configured {
+            functions: self.functions.iter().map(describe).collect(),
+            reads_metadata: sources.filter(reads_metadata).collect(),
+        }
     }
 
-    /// Renders one event per call and hands them to the host. Returns the calls that were refused.
-    pub fn send_event(
+    /// Renders the events of each call and hands them to the host. Returns the calls that were refused.
+    pub fn send(&self, host: &mut impl Host, name: &str, calls: Calls) -> Result<Vec<Rejection>, Error> {
+        match self.function(name)? {
+            Function { work: Work::Send(sender), .. } => sender.call(host, calls),
+            other => Err(other.is_not(name, "a send function")),
+        }
+    }
+
+    /// The hub's partitions.
+    pub fn get_partitions(&self, host: &mut impl Host, function: &str) -> Result<Hub, Error> {
+        host.partitions(self.connection_of(function, "get_partitions")?)
+    }
+
+    /// The hub's consumer groups.
+    pub fn list_consumer_groups(
         &self,
         host: &mut impl Host,
         function: &str,
-        calls: Calls,
-    ) -> Result<Vec<Rejection>, Error> {
-        self.send(host, self.function(function, "send_event")?, calls)
-    }
-
-    /// Renders an array of events per call and hands them to the host. Returns the calls that were refused.
-    pub fn send_batch(
-        &self,
-        host: &mut impl Host,
-        function: &str,
-        calls: Calls,
-    ) -> Result<Vec<Rejection>, Error> {
-        self.send(host, self.function(function, "send_batch")?, calls)
-    }
-
-    fn send(&self, host: &mut impl Host, function: &Function, calls: Calls) -> Result<Vec<Rejection>, Error> {
-        let Work::Send(sender) = &function.work else { return Err(function.is_not("a send function")) };
-        sender.call(host, calls)
-    }
-
-    /// The hub's partitions, as JSON.
-    pub fn get_partitions(&self, host: &mut impl Host, function: &str) -> Result<String, Error> {
-        Ok(query::partitions(&host.partitions(&self.function(function, "get_partitions")?.connection)?))
-    }
-
-    /// The hub's consumer groups, as JSON.
-    pub fn list_consumer_groups(&self, host: &mut impl Host, function: &str) -> Result<String, Error> {
-        Ok(query::consumer_groups(
-            &host.consumer_groups(&self.function(function, "list_consumer_groups")?.connection)?,
-        ))
+    ) -> Result<Vec<ConsumerGroup>, Error> {
+        host.consumer_groups(self.connection_of(function, "list_consumer_groups")?)
     }
 
     /// Decodes, shapes and routes consecutive events of one partition, and commits the last.
-    pub fn consume(
-        &self,
-        host: &mut impl Host,
-        source: &Source,
-        partition_id: &str,
-        data: &[u8],
-        table: &[u32],
-    ) -> Result<Shaped, Error> {
-        let consumer = |name: &str| {
-            let function = self.function(name, "consume")?;
-            match &function.work {
-                Work::Consume(consumer) => Ok(&**consumer),
-                _ => Err(function.is_not("consume")),
-            }
-        };
-        let (consumer, routing) = match source {
-            Source::Function((name, format)) => {
-                consumer(name).map(|found| (found, found.routing_to_caller(*format)))?
-            }
-            Source::Pipeline(name) => {
-                let found = self.pipelines.get(name);
-                let (function, routing) =
-                    found.ok_or_else(|| unknown("pipeline", name, self.pipelines.keys()))?;
-                (consumer(function)?, routing)
-            }
-        };
-        consumer.run(host, routing, partition_id, data, table)
+    pub fn consume(&self, host: &mut impl Host, source: &Source, batch: &Batch) -> Result<Shaped, Error> {
+        let (consumer, routing) = self.resolve(source)?;
+        consumer.run(host, routing, batch)
     }
 
-    fn function(&self, name: &str, kind: &str) -> Result<&Function, Error> {
-        match self.functions.iter().find(|function| function.name == name) {
-            Some(function) if function.kind == kind => Ok(function),
-            Some(function) => Err(function.is_not(kind)),
-            None => Err(unknown("function", name, self.functions.iter().map(|function| &function.name))),
+    fn resolve(&self, source: &Source) -> Result<(&Consumer, &Routing), Error> {
+        let (name, routing) = match source {
+            Source::Function(name) => (name, &self.to_caller),
+            Source::Pipeline(name) => {
+                let found = self.pipelines.get(name).map(|(function, routing)| (function, routing));
+                found.ok_or_else(|| unknown("pipeline", name, self.pipelines.keys()))?
+            }
+        };
+        match self.function(name)? {
+            Function { work: Work::Consume(consumer), .. } => Ok((consumer, routing)),
+            other => Err(other.is_not(name, "consume")),
         }
+    }
+
+    fn connection_of(&self, name: &str, kind: &str) -> Result<&str, Error> {
+        let function = self.function(name)?;
+        if function.kind == kind { Ok(&function.connection) } else { Err(function.is_not(name, kind)) }
+    }
+
+    fn function(&self, name: &str) -> Result<&Function, Error> {
+        self.functions.get(name).ok_or_else(|| unknown("function", name, self.functions.keys()))
     }
 }
 
 impl Function {
-    fn is_not(&self, wanted: &str) -> Error {
-        Error::Invalid(format!("the type of the function `{}` is {}, not {wanted}", self.name, self.kind))
+    fn is_not(&self, name: &str, wanted: &str) -> Error {
+        Error::Invalid(format!("the type of the function `{name}` is {}, not {wanted}", self.kind))
     }
 }
 

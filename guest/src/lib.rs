@@ -1,20 +1,17 @@
-//! The Hubcap connector: everything that reads settings, parameters, templates, expressions and bodies.
+//! The Hubcap connector: everything that reads functions, parameters, templates, expressions and bodies.
 //!
 //! [`Connector`] is plain Rust and reaches the outside through [`Host`], so it is tested natively.
 //! `scripts/build-guest` builds it as the WebAssembly component that `wit/` describes.
 
-mod check;
 #[cfg(target_arch = "wasm32")]
 mod component;
 mod connector;
 mod consume;
 pub mod contract;
 mod expression;
-mod json;
-mod query;
+mod metadata;
 mod send;
 mod template;
 
 pub use connector::Connector;
 pub use contract::Host;
-use hubcap_wire::bytes;

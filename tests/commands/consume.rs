@@ -3,9 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use hubcap_amqp::{code, write};
 use hubcap_emulator::Emulator;
 use hubcap_testkit::{Signal, eventually};
-use hubcap_wire::{code, write};
 use serde_json::{Value, json};
 
 use crate::support::{HUB, Hub, Printed, column, consume};

@@ -19,12 +19,6 @@ const PARTITIONS: usize = 32;
 const EVENT_BYTES: usize = 200_000;
 const MEMORY_LIMIT_MB: usize = 200;
 
-fn peak_memory_mb(process: u32) -> usize {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024 / 1_000_000
-}
-
 /// In user and kernel mode together.
 fn processor_time(process: u32) -> Duration {
     let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
@@ -78,12 +72,14 @@ fn memory_stays_flat_and_no_partition_starves_behind_a_slow_destination() {
         assert!(position.sequence_number == *next && line.len() > EVENT_BYTES);
         *next += 1;
         if count == each * PARTITIONS / 2 {
-            halfway = Some((peak_memory_mb(process.0.id()), delivered.into_iter().min().unwrap()));
+            halfway =
+                Some((hubcap_testkit::peak_memory_mb(process.0.id()), delivered.into_iter().min().unwrap()));
         }
         std::thread::sleep(Duration::from_secs(1) / rate as u32);
     }
 
-    let (peak, (peak_halfway, least_halfway)) = (peak_memory_mb(process.0.id()), halfway.unwrap());
+    let (peak, (peak_halfway, least_halfway)) =
+        (hubcap_testkit::peak_memory_mb(process.0.id()), halfway.unwrap());
     println!("{backlog_mb} MB of backlog: peak RSS {peak_halfway} MB halfway and {peak} MB at the end");
     println!("halfway, the slowest partition had delivered {least_halfway} of its {each} events");
     assert!(peak < MEMORY_LIMIT_MB && peak <= peak_halfway * 5 / 4);

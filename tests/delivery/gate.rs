@@ -1,15 +1,13 @@
-//! The pipeline run in this process, into a sink that confirms only what the test lets it.
+//! The pipeline run in this process, into a destination that confirms only what the test lets it.
 
 use std::sync::{Arc, LazyLock};
 
-use futures_util::FutureExt;
+use hubcap_host::processor::{Ack, Delivery, Destination, DestinationMap, Stream, Writer};
 use hubcap_host::{
-    Abandoned, Config, Confirmation, Connector, ConsumeOptions, Consumer, ConsumerStatus, Delivery, Error,
-    Health, Host, PartitionSink, PartitionStatus, Place, Policy, Refusal, Sink, Source,
+    Config, Connector, ConsumeOptions, Consumer, ConsumerStatus, Error, Host, PartitionStatus, Policy, Source,
 };
 use hubcap_testkit::{PATIENCE, eventually};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
 use crate::rig::{RUNTIME, Rig, wait_until};
 
@@ -27,28 +25,30 @@ struct State {
     gate: Gate,
     /// Partitions and sequence numbers.
     seen: Vec<(String, i64)>,
-    held: Vec<Option<oneshot::Sender<Vec<Refusal>>>>,
+    held: Vec<Option<Ack>>,
 }
 
-struct GatedSink(Arc<Mutex<State>>, String);
+struct Gated(Arc<Mutex<State>>, String);
 
-impl Sink for GatedSink {
-    fn open(&self, place: Place, _: Health) -> Box<dyn PartitionSink> {
-        Box::new(Self(self.0.clone(), place.partition))
+impl Destination for Gated {
+    fn writer(&self, stream: Stream) -> Box<dyn Writer> {
+        Box::new(Self(self.0.clone(), stream.context.partition))
     }
 }
 
-impl PartitionSink for GatedSink {
-    fn deliver(&mut self, Delivery { events, shaped }: Delivery) -> Confirmation {
-        let (mut state, (confirm, confirmed)) = (self.0.lock(), oneshot::channel());
-        state
-            .seen
-            .extend(shaped.range.map(|index| (self.1.clone(), events.get(index).unwrap().sequence_number())));
+impl Writer for Gated {
+    fn write(&mut self, Delivery { events, output, ack, .. }: Delivery) {
+        let mut state = self.0.lock();
+        state.seen.extend(
+            output
+                .records
+                .iter()
+                .map(|(index, _)| (self.1.clone(), events.get(index).unwrap().sequence_number())),
+        );
         match state.gate {
-            Gate::Open => drop(confirm.send(Vec::new())),
-            Gate::Shut => state.held.push(Some(confirm)),
+            Gate::Open => ack.confirm(),
+            Gate::Shut => state.held.push(Some(ack)),
         }
-        confirmed.map(|refusals| refusals.map_err(|_| Abandoned)).boxed()
     }
 }
 
@@ -70,14 +70,16 @@ impl Rig {
 
     pub fn instance_with(&self, gate: Gate, options: ConsumeOptions) -> Instance {
         let state = Arc::new(Mutex::new(State { gate, seen: Vec::new(), held: Vec::new() }));
-        let (connector, sink) = (self.connector(), Arc::new(GatedSink(state.clone(), String::new())));
-        let start = async { connector.consumer(Source::Pipeline("archive".into()), sink, options) };
+        let (connector, gated) = (self.connector(), Arc::new(Gated(state.clone(), String::new())));
+        let name = connector.settings().all_targets("archive")[0].to_owned();
+        let destinations = Arc::new(DestinationMap::from([(name, gated as _)]));
+        let start = async { connector.consumer(Source::Pipeline("archive".into()), destinations, options) };
         Instance { consumer: RUNTIME.block_on(start).unwrap(), state }
     }
 }
 
 impl Instance {
-    /// The sequence numbers of one partition that reached the sink, confirmed or not.
+    /// The sequence numbers of one partition that reached the destination, confirmed or not.
     pub fn seen(&self, partition: usize) -> Vec<i64> {
         let (state, id) = (self.state.lock(), partition.to_string());
         state.seen.iter().filter(|(from, _)| *from == id).map(|(_, number)| *number).collect()
@@ -85,12 +87,12 @@ impl Instance {
 
     #[track_caller]
     pub fn wait_for_event(&self, partition: usize, number: i64) {
-        wait_until("an event to reach the sink", || self.seen(partition).contains(&number));
+        wait_until("an event to reach the destination", || self.seen(partition).contains(&number));
     }
 
     /// Confirms one held delivery, counted from the first that was held.
     pub fn confirm(&self, delivery: usize) {
-        self.state.lock().held[delivery].take().unwrap().send(Vec::new()).unwrap();
+        self.state.lock().held[delivery].take().unwrap().confirm();
     }
 
     pub fn abandon(&self, delivery: usize) {
@@ -101,7 +103,7 @@ impl Instance {
     pub fn open_gate(&self) {
         let mut state = self.state.lock();
         state.gate = Gate::Open;
-        state.held.drain(..).flatten().for_each(|confirm| drop(confirm.send(Vec::new())));
+        state.held.drain(..).flatten().for_each(Ack::confirm);
     }
 
     pub fn status(&self) -> ConsumerStatus {

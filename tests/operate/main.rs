@@ -4,6 +4,9 @@
 mod azure_check;
 mod console;
 mod endpoints;
+mod health;
+mod limits;
 mod manual;
+mod reloading;
 mod support;
 mod telemetry;

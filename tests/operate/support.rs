@@ -59,6 +59,32 @@ impl Site {
         self.hub.append(HUB, partition, body).unwrap();
     }
 
+    /// Replaces `old` in the configuration.
+    pub fn edit(&self, old: &str, new: &str) {
+        let config = self.project.read("hubcap.toml");
+        assert!(config.contains(old), "{old}");
+        self.project.write("hubcap.toml", config.replacen(old, new, 1));
+    }
+
+    pub fn status(&self) -> serde_json::Value {
+        self.project.run(&["status", "--json"]).success().json()
+    }
+
+    /// Waits until a file has `count` records, and gives their temperatures.
+    #[track_caller]
+    pub fn temperatures(&self, file: &str, count: usize) -> Vec<u64> {
+        let records =
+            eventually(file, || Some(self.project.json_lines(file)).filter(|records| records.len() >= count));
+        records.iter().map(|record| record["body"]["temperature"].as_u64().unwrap()).collect()
+    }
+
+    /// Stores one event in partition 0 for each.
+    pub fn measure(&self, temperatures: impl IntoIterator<Item = u64>) {
+        temperatures
+            .into_iter()
+            .for_each(|degrees| self.append(0, &format!(r#"{{"temperature":{degrees}}}"#)));
+    }
+
     pub fn listen(&self) -> (Process, Server) {
         let run = self.project.spawn(&["run", "--listen", "127.0.0.1:0"]);
         let server = Server::announced(|| self.project.run(&["status"]).stdout);
@@ -97,6 +123,12 @@ impl Server {
         let mut reply = String::new();
         stream.read_to_string(&mut reply).unwrap();
         (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    /// Waits until `/healthz` answers with `status`, and gives its text.
+    #[track_caller]
+    pub fn await_health(&self, status: u16) -> String {
+        eventually("health to change", || Some(self.get("/healthz")).filter(|reply| reply.0 == status)).1
     }
 
     /// The value of one series, named with its labels.

@@ -1,6 +1,6 @@
 //! From one hub to another.
 
-use hubcap_wire::{code, message, write};
+use hubcap_amqp::{code, message, write};
 use serde_json::json;
 
 use crate::support::{COPY, Rig, TRACEPARENT};

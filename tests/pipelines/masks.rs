@@ -1,9 +1,9 @@
 //! What a step removed or masked stays so, in every destination and in the log.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hubcap_amqp::write;
 use hubcap_testkit::hec::Hec;
 use hubcap_testkit::mock::{Mock, Reply};
-use hubcap_wire::write;
 use serde_json::json;
 
 use crate::support::{COPY, Message, Rig, binary, encoded, gzipped, string};
@@ -48,7 +48,7 @@ fn a_hub_gets_the_shaped_records_with_the_events_key_and_properties() {
     let stored = rig.stored("enriched");
     let bodies = Vec::from_iter(stored.iter().map(|event| String::from_utf8_lossy(&event.body)));
     assert_eq!(bodies, [r#"{"card":"****","n":1.50}"#, r#"{"card":"****"}"#]);
-    assert!(matches!(stored[0].property("at"), Some(hubcap_wire::Value::Timestamp(0))));
+    assert!(matches!(stored[0].property("at"), Some(hubcap_amqp::Value::Timestamp(0))));
     for copy in rig.copies() {
         assert_eq!(
             [&copy["partitionKey"], &copy["messageId"], &copy["contentType"]],

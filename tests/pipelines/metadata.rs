@@ -1,6 +1,6 @@
 //! Metadata as other producers write it.
 
-use hubcap_wire::{Value, write};
+use hubcap_amqp::{Value, write};
 use serde_json::json;
 
 use crate::support::{COPY, Message, Rig, TRACEPARENT, binary, encoded, string};

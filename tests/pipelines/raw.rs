@@ -1,9 +1,9 @@
 //! `raw_to`: every event as it came.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hubcap_amqp::{code, write};
 use hubcap_testkit::hec::Hec;
 use hubcap_testkit::mock::{Mock, Reply};
-use hubcap_wire::{code, write};
 use serde_json::Value;
 
 use crate::support::{COPY, Rig, gzipped, numbers, parse_lines};

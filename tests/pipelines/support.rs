@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use hubcap_amqp::{code, write};
 use hubcap_emulator::{Builder, Emulator, StoredEvent};
+pub use hubcap_testkit::amqp::{encoded, string};
 use hubcap_testkit::{Output, Project, peers};
-use hubcap_wire::{code, write};
 use serde_json::{Value, json};
 
 pub const TRACEPARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
@@ -211,16 +212,6 @@ impl Message<'_> {
         write::binary(&mut out, self.body);
         rig.hub.append_encoded("readings", partition, &out).unwrap();
     }
-}
-
-pub fn encoded(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
-    let mut out = Vec::new();
-    fill(&mut out);
-    out
-}
-
-pub fn string(text: &str) -> Vec<u8> {
-    encoded(|out| write::string(out, text))
 }
 
 pub fn binary(bytes: impl AsRef<[u8]>) -> Vec<u8> {

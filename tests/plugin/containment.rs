@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hubcap_host::{Calls, Error, Fate, Fault};
+use hubcap_host::{Calls, Error, Fault, SendStatus};
 use serde_json::json;
 
 use crate::assert_says;
@@ -17,7 +17,8 @@ handles = 50
 log_kb = 4";
 
 /// Orders that end a call, and the words for each.
-const FAULTS: [(&str, &str); 8] = [
+const FAULTS: [(&str, &str); 9] = [
+    ("repeat", "output limit (output_mb = 1)"),
     ("trap", "told to trap"),
     ("spin", "running time limit (call_timeout_ms = 300)"),
     ("sleep", "waiting time limit (wait_timeout_ms = 300)"),
@@ -29,7 +30,8 @@ const FAULTS: [(&str, &str); 8] = [
 ];
 
 /// Orders that show the connector itself to be wrong, and the words for each.
-const BREACHES: [(&str, &str); 10] = [
+const BREACHES: [(&str, &str); 11] = [
+    ("select", "selections do not match"),
     ("no-verdict", "it gave 0 verdicts for"),
     ("false-verdict", "do not bear out"),
     ("bad-range", "ranges of its records"),
@@ -124,7 +126,7 @@ async fn a_spinning_guest_leaves_the_thread_to_others_while_it_spins() {
 #[tokio::test]
 async fn each_call_gets_its_limits_afresh() {
     let site = Site::start().await;
-    for (order, cause) in FAULTS.into_iter().filter(|(order, _)| *order != "huge") {
+    for (order, cause) in FAULTS.into_iter().filter(|(order, _)| !matches!(*order, "huge" | "repeat")) {
         let connector = site.chaotic(order, TIGHT).await;
         for _ in 0..2 {
             let Err(Error::Fault(fault)) = ask(&connector).await else { panic!("{order} was not stopped") };
@@ -224,8 +226,8 @@ async fn a_trap_after_a_send_sends_nothing_of_that_call_and_the_rest_once() {
     let outcome = sender.submit(calls).await.unwrap().await;
 
     assert_eq!(site.bodies("readings"), ["a", "b", "c", "d"]);
-    let unsent: Vec<_> = outcome.unsent.iter().map(|unsent| (unsent.call, unsent.fate)).collect();
-    assert_eq!((outcome.sent, unsent), (4, vec![(2, Fate::Rejected), (4, Fate::Rejected)]));
+    let unsent: Vec<_> = outcome.unsent.iter().map(|unsent| (unsent.call, unsent.status)).collect();
+    assert_eq!((outcome.sent, unsent), (4, vec![(2, SendStatus::Rejected), (4, SendStatus::Rejected)]));
     assert_says(&outcome.unsent[0].reason, &["told to trap"]);
     assert_says(&outcome.unsent[1].reason, &["output_mb = 1"]);
 }

@@ -1,4 +1,4 @@
-//! The programs in `host/sandbox/examples`, which `cargo test --workspace` builds.
+//! The programs in `host/host/examples`, which `cargo test --workspace` builds.
 
 use std::path::Path;
 

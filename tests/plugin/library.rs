@@ -143,7 +143,12 @@ impl Stored {
 }
 
 pub async fn ask(connector: &Connector) -> Result<Value, Error> {
-    tokio::time::timeout(PATIENCE, connector.call("ask", Value::Null)).await.expect("the call to end")
+    tokio::time::timeout(PATIENCE, connector.call("ask", Value::Null)).await.expect("the call to end").map(
+        |hub| {
+            // The chaos connector says what it found in place of the hub's name.
+            serde_json::from_str(hub["eventHubName"].as_str().unwrap()).unwrap_or(hub)
+        },
+    )
 }
 
 /// The bodies of records, which are numbers.
@@ -152,5 +157,5 @@ pub fn numbers(records: &[Value]) -> Vec<u64> {
 }
 
 pub fn is_by_chaos(record: &Value) -> bool {
-    record["by"] == "chaos"
+    record["properties"]["by"] == "chaos"
 }

@@ -3,6 +3,7 @@
 
 mod command;
 mod containment;
+mod contract;
 mod examples;
 mod guests;
 mod library;

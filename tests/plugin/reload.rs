@@ -35,7 +35,7 @@ fn a_bad_configuration_leaves_the_old_one_running_and_says_why() {
     for (function, reason) in [
         ("filter = ", "hubcap.toml:11"),
         ("filtre = 'n > 1'", "filtre"),
-        ("consumer_group = 'another'", "takes a restart"),
+        ("[runtime]\nmemory_budget_mb = 9", "takes a restart"),
         ("[destinations.leak]\ntype = 'file'\npath = 'leak.jsonl'", "refused by policy"),
     ] {
         plant.write("hubcap.toml", archiving(function));

@@ -163,7 +163,9 @@ fn a_dry_run_shows_the_difference_and_changes_nothing() {
     let lines: Vec<_> = output.stdout.lines().collect();
     assert_eq!(lines[0], "@ readings partition 0 event 0");
     assert_eq!(lines[1], format!("- archive: {}", plant.read("out/readings.jsonl").trim_end()));
-    assert_eq!(lines[2..], [r#"+ archive: {"body":{"n":0},"by":"chaos"}"#]);
+    let marked =
+        lines[1].replacen('-', "+", 1).replace(r#""properties":{}"#, r#""properties":{"by":"chaos"}"#);
+    assert_eq!(lines[2..], [marked]);
     assert_says(output.stderr, &["1 recent events: 1 differ"]);
 
     plant.append("!reject");

@@ -32,7 +32,8 @@ async fn a_swap_and_a_rollback_change_the_next_batch_and_keep_the_link() {
 
     connector.swap(chaos().await).await.unwrap();
     site.append(10);
-    assert_eq!(reader.take(1).await, [json!({ "body": 10, "by": "chaos" })]);
+    let record = reader.take(1).await.remove(0);
+    assert!(record["body"] == 10 && is_by_chaos(&record));
     assert_eq!(connector.versions().previous.as_ref(), Some(&first));
 
     connector.rollback().unwrap();
@@ -104,7 +105,7 @@ async fn an_event_that_both_versions_fail_on_is_no_reason_to_roll_back() {
 #[tokio::test]
 async fn a_forced_version_may_reject_more() {
     let (site, connector, mut reader) = running("reject").await;
-    connector.force(connector.prepare(Some(chaos().await), None).await.unwrap());
+    connector.force(connector.prepare(Some(chaos().await), None).await.unwrap()).unwrap();
     site.append(10);
     assert!(reader.take(1).await.is_empty());
     assert_eq!(connector.versions().current.name, "chaos");

@@ -1,13 +1,14 @@
 //! The shape of a Hubcap configuration.
 //!
-//! These types are the one statement of every key, default and range. The guest checks settings
-//! against the JSON Schema made from them, and the host reads its connections and destinations
-//! through them. They ignore unknown keys, because refusing those is the connector's job.
+//! These types are the one statement of every key, default and range. They ignore unknown keys, so that
+//! [`check`] can list every problem at once.
 
+pub mod check;
 mod connection;
 mod destination;
 mod function;
 mod pipeline;
+pub mod plan;
 mod secret;
 
 pub use connection::*;
@@ -19,9 +20,6 @@ pub use secret::*;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-/// The deepest that JSON may nest, in a configuration, a parameter or a body.
-pub const MAX_JSON_DEPTH: usize = 128;
 
 /// A Hubcap configuration.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

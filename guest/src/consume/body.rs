@@ -3,34 +3,16 @@
 use std::io::Read;
 
 use flate2::bufread::MultiGzDecoder;
+use hubcap_json::write;
 use hubcap_settings::{Decode, Decompress};
-use hubcap_wire::table::{MAX_EVENT_BYTES, Received, body};
-use hubcap_wire::{Event, Malformed, Reader, Value, code, json as write, message};
 
 use super::record::Record;
-use crate::json::{self, Document, Invalid, Parser};
+use crate::contract::BodyFormat;
+use hubcap_json::{self as json, Document, Invalid, Parser};
 
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 /// A body that unpacks to more is measured before memory is spent on it.
 const SMALL_UNPACKED_BYTES: u64 = 2 << 20;
-
-/// The value of `bodyFormat`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BodyFormat {
-    Json,
-    Text,
-    Base64,
-}
-
-impl BodyFormat {
-    pub fn json(self) -> &'static [u8] {
-        match self {
-            Self::Json => b"\"json\"",
-            Self::Text => b"\"text\"",
-            Self::Base64 => b"\"base64\"",
-        }
-    }
-}
 
 /// How a function reads bodies.
 #[derive(Clone, Copy, Debug)]
@@ -45,36 +27,18 @@ pub struct Decoder {
 /// Buffers that are reused from one body to the next.
 #[derive(Debug, Default)]
 pub struct Scratch {
-    sections: Vec<u8>,
     unpacked: Vec<u8>,
     rewritten: Vec<u8>,
     parsers: [Parser; 2],
 }
 
-/// Refuses an event that the host could not read.
-#[inline]
-pub fn check_readable(event: &Received) -> Result<(), String> {
-    match event.body_kind {
-        body::BYTES | body::SECTIONS => Ok(()),
-        body::TOO_LARGE => {
-            Err(format!("the event is larger than the limit of {} MiB", MAX_EVENT_BYTES >> 20))
-        }
-        _ => Err("the message is not valid AMQP".into()),
-    }
-}
-
 impl Decoder {
     /// The event as a record. Its body is JSON: itself, or a string of its text or base64.
     #[inline]
-    pub fn read<'a>(&self, scratch: &'a mut Scratch, event: Event<'a>) -> Result<Record<'a>, String> {
-        let Scratch { sections, unpacked, rewritten, parsers: [parser, second_parser] } = scratch;
-        let record =
-            |body, format, is_reshaped| Record { original: event, amended: None, body, format, is_reshaped };
-        let mut bytes = event.body();
-        if event.row().body_kind == body::SECTIONS {
-            flatten(sections, bytes).map_err(|malformed| format!("the body is {malformed}"))?;
-            bytes = sections;
-        }
+    pub fn read<'a>(&self, scratch: &'a mut Scratch, unread: Record<'a>) -> Result<Record<'a>, String> {
+        let Scratch { unpacked, rewritten, parsers: [parser, second_parser] } = scratch;
+        let record = |body, format, is_reshaped| Record { body, format, is_reshaped, ..unread };
+        let mut bytes = unread.part(unread.event.body);
         if self.decompress == Decompress::Gzip || self.decompress == Decompress::Auto && is_gzip(bytes) {
             gunzip(unpacked, bytes)?;
             bytes = unpacked;
@@ -116,35 +80,6 @@ fn mend(out: &mut Vec<u8>, parser: &mut Parser, bytes: &[u8], parsed: Result<Doc
         Err(Invalid::Syntax(_)) => json::repair(out, bytes) && parser.parse(out, false).is_ok(),
         Err(_) => false,
     }
-}
-
-/// Joins data sections, writes a value as JSON, and makes one JSON array of all sequences.
-fn flatten(out: &mut Vec<u8>, sections: &[u8]) -> Result<(), Malformed> {
-    out.clear();
-    let mut form = None;
-    for section in message::sections(sections) {
-        let section = section?;
-        let previous = form.replace(section.code);
-        if previous.is_some_and(|previous| previous != section.code || previous == code::VALUE) {
-            return Err(Malformed("its sections are of forms that cannot be joined"));
-        }
-        match (section.code, Reader::new(section.value).read()?) {
-            (code::DATA, Value::Binary(bytes)) => out.extend_from_slice(bytes),
-            (code::DATA | code::SEQUENCE, Value::Null) => {}
-            (code::VALUE, value) => write::value(out, value)?,
-            (code::SEQUENCE, Value::List(items)) => {
-                for item in items {
-                    out.push(if out.is_empty() { b'[' } else { b',' });
-                    write::value(out, item?)?;
-                }
-            }
-            _ => return Err(Malformed("a section holds a value of the wrong type")),
-        }
-    }
-    if form == Some(code::SEQUENCE) {
-        out.extend_from_slice(if out.is_empty() { b"[]" } else { b"]" });
-    }
-    Ok(())
 }
 
 fn is_gzip(bytes: &[u8]) -> bool {

@@ -1,12 +1,10 @@
 //! A record while `fields` change it.
 
-use hubcap_wire::Event;
-use hubcap_wire::table::Received;
-
-use super::body::BodyFormat;
-use super::record::{RAW, Record};
-use crate::bytes::same;
-use crate::json::{Builder, Document, Invalid, Kind, Name, Parser};
+use super::record::Record;
+use crate::contract::BodyFormat;
+use hubcap_json::RAW;
+use hubcap_json::bytes::same;
+use hubcap_json::{Builder, Document, Invalid, Kind, Name, Parser};
 
 /// What differs from the record so far. Its buffers are reused from one record to the next.
 #[derive(Debug, Default)]
@@ -17,21 +15,21 @@ pub struct Draft {
     parser: Parser,
     /// The body was not an object, and is now the `_raw` of one.
     pub is_wrapped: bool,
-    /// A message with the new metadata and no body.
-    amended: Option<(Vec<u8>, Received)>,
+    /// What replaces the metadata, or no bytes.
+    pub metadata: Vec<u8>,
 }
 
 impl Draft {
     pub fn clear(&mut self) {
         self.has_body = false;
         self.is_wrapped = false;
-        self.amended = None;
+        self.metadata.clear();
     }
 
     /// `record` with the changes.
     #[inline]
     pub fn view<'a>(&'a self, mut record: Record<'a>) -> Record<'a> {
-        record.amended = self.amended.as_ref().map(|(message, row)| Event::new(message, row));
+        record.amended = &self.metadata;
         if self.has_body {
             record.body = self.body.document();
             record.format = BodyFormat::Json;
@@ -48,7 +46,8 @@ impl Draft {
             self.spare.clear();
             self.spare.push(&RAW, body.json);
             self.is_wrapped = true;
-            self.take_spare();
+            self.spare.finish();
+            self.swap_in_spare();
         }
     }
 
@@ -56,29 +55,20 @@ impl Draft {
     pub fn set(&mut self, original: Document<'_>, key: &Name, value: &[u8]) {
         self.wrap(original);
         let body = if self.has_body { self.body.document() } else { original };
-        let places = std::iter::successors(body.position(key, body.len()), |last| body.position(key, *last));
-        let mut places: smallvec::SmallVec<[usize; 2]> = places.collect();
-        match places.as_slice() {
-            [] if value.is_empty() => return,
-            [only] if same(body.member(*only).value, value) => return,
-            [] if self.has_body => {
+        match body.position(key, body.len()) {
+            None if value.is_empty() => return,
+            Some(last) if same(body.member(last).value, value) && body.position(key, last).is_none() => {
+                return;
+            }
+            None if self.has_body => {
                 self.body.reopen();
                 self.body.push(key, value);
                 return self.body.finish();
             }
             _ => {}
         }
-        self.spare.clear();
-        let first = places.pop().unwrap_or(body.len());
-        self.spare.copy(body, 0..first);
-        self.spare.push(key, value);
-        let mut kept = first + 1;
-        for repeat in places.into_iter().rev() {
-            self.spare.copy(body, kept..repeat);
-            kept = repeat + 1;
-        }
-        self.spare.copy(body, kept..body.len());
-        self.take_spare();
+        self.spare.set(body, key, value);
+        self.swap_in_spare();
     }
 
     /// Replaces the whole body.
@@ -88,15 +78,7 @@ impl Draft {
         Ok(())
     }
 
-    /// Replaces the metadata with that of `message`.
-    pub fn amend(&mut self, original: Event<'_>, message: Vec<u8>) {
-        let mut row = Received::index(&message, 0);
-        row.set_sequence_number(original.sequence_number());
-        self.amended = Some((message, row));
-    }
-
-    fn take_spare(&mut self) {
-        self.spare.finish();
+    fn swap_in_spare(&mut self) {
         std::mem::swap(&mut self.body, &mut self.spare);
         self.has_body = true;
     }

@@ -1,17 +1,20 @@
 //! An entry of `fields`: where it writes, and what it changes there.
 
-use hubcap_settings::Decode;
-use hubcap_wire::envelope::Member;
+use std::collections::HashSet;
 
-use super::amend;
-use super::body::BodyFormat;
+use hubcap_json::metadata::Member;
+use hubcap_settings::Decode;
+
 use super::draft::Draft;
-use super::record::{RAW, Record};
-use super::scope::{FieldInputs, Scope, Source};
+use super::record::Record;
+use super::scope::{Binding, FieldInputs, Scope};
 use super::step::{IS_ARRAY, IS_ENCODED_TWICE, Step};
-use crate::check::Place;
+use crate::contract::BodyFormat;
 use crate::expression::Engine;
-use crate::json::{self, Edit, Kind, Name};
+use crate::metadata;
+use hubcap_json::RAW;
+use hubcap_json::{self as json, Edit, Kind, Name};
+use hubcap_settings::check::Place;
 
 const PATH_FIX: &str =
     r#"Write a path such as "a.b", "a[0]" or "a[*].b", or '["a.b"]' for a name with a dot."#;
@@ -58,31 +61,36 @@ impl Target {
 }
 
 impl Field {
-    /// Compiles the entry whose key ends `place`. Its expression sees what the `earlier` ones set.
+    /// Compiles the entry whose key ends `place`. Its expression sees the keys that `earlier` ones set.
     pub fn compile(
         place: &Place<'_>,
         engine: &mut Engine,
         source: &str,
         input_id: &str,
-        earlier: &[Self],
+        earlier: &HashSet<String>,
     ) -> Option<Self> {
         let target = Target::parse(place.key());
         let target =
             target.map_err(|problem| place.report(format!("the key is not a path: {problem}"), PATH_FIX));
         let special = |name: &str| {
-            let is_set = || earlier.iter().any(|field| field.sets_key(name));
+            let is_set = || earlier.contains(name);
             let is_metadata = || matches!(Target::parse(name), Ok(Target::Metadata(..)));
             match name {
-                "__value" => Some(Source::Value),
-                _ => (is_set() && !is_metadata()).then(|| Source::Member(Name::new(name))),
+                "__value" => Some(Binding::Value),
+                _ => (is_set() && !is_metadata()).then(|| Binding::Member(Name::new(name))),
             }
         };
         let step = Step::compile(place, engine, source, input_id, special)?;
         Some(Self { target: target.ok()?, step })
     }
 
-    pub fn sets_key(&self, name: &str) -> bool {
-        matches!(&self.target, Target::Key(key) if key.as_str() == name)
+    /// The one key of the body that it sets, if that is what it does.
+    pub fn key(&self) -> Option<&str> {
+        if let Target::Key(key) = &self.target { Some(key.as_str()) } else { None }
+    }
+
+    pub fn reads_metadata(&self) -> bool {
+        self.step.reads_metadata() || matches!(self.target, Target::Metadata(..))
     }
 
     pub fn names_member(&self) -> bool {
@@ -167,13 +175,12 @@ impl Field {
             }
             Target::Metadata(member, steps) => {
                 let current = draft.view(record);
-                let value = amend::value(scope.metadata, current.event(), *member)?;
+                let value = metadata::value(current.metadata(), *member);
                 self.edit(result, scope, &current, draft.is_wrapped, &value, steps)?;
                 if *result != value {
-                    let message = amend::with_member(current.event(), *member, result);
-                    let message =
-                        message.map_err(|problem| format!("{} cannot be set: {problem}", self.step.label))?;
-                    draft.amend(record.original, message);
+                    let changed = metadata::with_member(current.metadata(), *member, result);
+                    draft.metadata =
+                        changed.map_err(|problem| format!("{} cannot be set: {problem}", self.step.label))?;
                 }
                 Ok(())
             }

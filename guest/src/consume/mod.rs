@@ -1,44 +1,31 @@
 //! `consume`: decodes, splits, shapes and routes a batch, and gives each event a verdict.
 
-mod amend;
 mod body;
 mod draft;
 mod field;
-mod forecast;
 mod record;
 mod routing;
 mod scope;
 mod shape;
 mod split;
-mod splunk;
 mod step;
 mod target;
 
-use std::cell::RefCell;
-
-use body::{BodyFormat, Decoder};
-use forecast::Forecast;
+use body::Decoder;
+use hubcap_json::{self as json, Parser};
+use hubcap_settings::check::Place;
 use hubcap_settings::{self as settings, Decode, Decompress};
-use hubcap_wire::Event;
-use hubcap_wire::envelope::Metadata;
-use hubcap_wire::table::{Received, verdict};
-
 use record::Record;
 pub use routing::Routing;
 use scope::Scope;
 use shape::Shaper;
 use split::Split;
 use step::Step;
-use target::Collected;
-pub use target::Writer;
+use target::{Collected, Target};
+pub use target::{Templates, Writer};
 
-use crate::check::Place;
-use crate::contract::{Error, Format, Host, Rejection, Shaped};
+use crate::contract::{Batch, BodyKind, Error, Host, Rejection, Shaped, ShapedRecord, Span, Verdict};
 use crate::expression::Engine;
-use crate::json::{self, Document, Parser};
-
-/// For an array of this size, room for all of its records is made at once.
-const LARGE_ARRAY_BYTES: usize = 1 << 20;
 
 /// A compiled consume function.
 pub struct Consumer {
@@ -47,10 +34,6 @@ pub struct Consumer {
     repair: bool,
     split: Option<Split>,
     shaper: Shaper,
-    /// For envelopes, events, bodies and originals.
-    to_caller: [Routing; 4],
-    /// It outlives a batch, which in a trickle is one event.
-    metadata: RefCell<Metadata>,
 }
 
 impl Consumer {
@@ -61,39 +44,24 @@ impl Consumer {
             repair: function.repair_json,
             split: function.split.as_deref().map(Split::new),
             shaper: Shaper::compile(place, engine, name, function),
-            to_caller: [
-                Writer::Lines(settings::Format::Envelope),
-                Writer::Lines(settings::Format::Event),
-                Writer::Lines(settings::Format::Body),
-                Writer::Original,
-            ]
-            .map(|writer| Routing::to_caller(name, writer)),
-            metadata: RefCell::default(),
         }
     }
 
-    /// The routing for a caller who reads this function itself, and not through a pipeline.
-    pub fn routing_to_caller(&self, format: Format) -> &Routing {
-        let [envelope, event, body, original] = &self.to_caller;
-        match format {
-            Format::Envelope => envelope,
-            Format::Event => event,
-            Format::Body => body,
-            Format::Original => original,
-        }
+    pub fn reads_metadata(&self, routing: &Routing) -> bool {
+        self.shaper.reads_metadata()
+            || routing.conditions().any(Step::reads_metadata)
+            || routing.targets.iter().any(Target::reads_metadata)
     }
 
     /// How to read bodies for `routing`, or `None` if nothing looks at them.
-    fn decoder(&self, routing: &Routing) -> Option<Decoder> {
+    fn decoder(&self, routing: &Routing, needs_bodies: bool) -> Option<Decoder> {
         let shapes = self.split.is_some() || !self.shaper.is_empty() || routing.conditions().next().is_some();
         let strict =
             self.split.is_some() || self.shaper.reads_body() || routing.conditions().any(Step::reads_body);
         let decode = self.decode.unwrap_or(if strict { Decode::Json } else { Decode::Auto });
         let can_refuse = matches!(decode, Decode::Json | Decode::Text) || self.decompress != Decompress::None;
-        let with_members = shapes || routing.targets.iter().any(|target| target.needs_members());
-        let needs_body =
-            routing.targets.iter().any(|target| target.needs_body() || self.repair && target.is_hub());
-        (shapes || can_refuse || needs_body).then_some(Decoder {
+        let with_members = shapes || routing.targets.iter().any(Target::needs_members);
+        (with_members || can_refuse || needs_bodies || self.repair).then_some(Decoder {
             decode,
             decompress: self.decompress,
             repair: self.repair,
@@ -102,104 +70,127 @@ impl Consumer {
     }
 
     /// Runs consecutive events of one partition.
-    pub fn run(
-        &self,
-        host: &mut impl Host,
-        routing: &Routing,
-        partition_id: &str,
-        data: &[u8],
-        table: &[u32],
-    ) -> Result<Shaped, Error> {
-        let events: &[Received] = bytemuck::try_cast_slice(table)
-            .map_err(|_| Error::Invalid("the table does not hold a whole number of events".into()))?;
-        let decoder = self.decoder(routing);
-        let mut bodies = body::Scratch::default();
-        let mut splitting = <[Parser; 2]>::default();
-        let mut metadata = self.metadata.borrow_mut();
-        metadata.set_partition(partition_id);
-        let mut batch = Batch {
+    pub fn run(&self, host: &mut impl Host, routing: &Routing, batch: &Batch) -> Result<Shaped, Error> {
+        let decoder = self.decoder(routing, batch.needs_bodies);
+        let (mut bodies, mut splitting) = (body::Scratch::default(), <[Parser; 2]>::default());
+        let rewrites = self.split.is_some() || !self.shaper.is_empty();
+        let mut run = Run {
             shaper: &self.shaper,
             routing,
-            scope: Scope::new(&mut metadata, decoder.map_or(Decode::Auto, |decoder| decoder.decode)),
+            scope: Scope::new(&batch.partition_id, decoder.map_or(Decode::Auto, |decoder| decoder.decode)),
+            needs_bodies: batch.needs_bodies,
             repair: self.repair,
             repaired: 0,
             shaping: shape::Scratch::default(),
             chosen: Vec::new(),
-            collected: routing.start(events),
+            data: Vec::with_capacity(if rewrites { batch.data.len() } else { 0 }),
+            records: Vec::with_capacity(if routing.takes_all { batch.events.len() } else { 0 }),
+            collected: routing.targets.iter().map(|_| Collected::default()).collect(),
         };
-        let (mut verdicts, mut rejections) = (Vec::with_capacity(events.len()), Vec::new());
-        for (index, event) in (0..).zip(events) {
-            let outcome = body::check_readable(event).and_then(|()| {
-                let original = Event::new(data, event);
-                let record = match &decoder {
-                    Some(decoder) => decoder.read(&mut bodies, original)?,
-                    None => Record {
-                        original,
-                        amended: None,
-                        body: Document::default(),
-                        format: BodyFormat::Json,
-                        is_reshaped: false,
-                    },
-                };
-                batch.repaired += u32::from(record.is_reshaped);
+        let (mut verdicts, mut rejections) = (Vec::with_capacity(batch.events.len()), Vec::new());
+        for (index, event) in (0..).zip(&batch.events) {
+            let (unread, stored_bytes) = (Record::of(event, &batch.data), run.data.len());
+            let record = match &decoder {
+                _ if event.body_kind == BodyKind::Unreadable => {
+                    Err(String::from_utf8_lossy(unread.part(event.body)).into_owned())
+                }
+                Some(decoder) => decoder.read(&mut bodies, unread),
+                None => Ok(unread),
+            };
+            let outcome = record.and_then(|record| {
+                run.repaired += u32::from(record.is_reshaped);
                 match &self.split {
-                    Some(split) => batch.emit_elements(&mut splitting, split, index, record),
-                    None => batch.emit(index, record),
+                    Some(split) => run.emit_elements(&mut splitting, split, index, record),
+                    None => run.emit(index, record),
                 }
             });
             verdicts.push(match outcome {
-                Ok(true) => verdict::EMITTED,
-                Ok(false) => verdict::DROPPED,
+                Ok(true) => Verdict::Emitted,
+                Ok(false) => Verdict::Dropped,
                 Err(reason) => {
-                    batch.collected.iter_mut().for_each(|collected| collected.withdraw(index));
-                    rejections.push(Rejection { index, reason });
-                    verdict::REJECTED
+                    run.withdraw(index, stored_bytes);
+                    rejections.push(Rejection::of(index, &reason));
+                    Verdict::Rejected
                 }
             });
         }
-        let Batch { collected, repaired, .. } = batch;
-        // The sandbox's memory is limited, and the next call may be another function's.
-        metadata.shrink();
-        let mut lanes = Vec::new();
-        for (target, collected) in routing.targets.iter().zip(collected) {
-            target.finish(host, collected, &mut lanes)?;
+        let Run { data, records, collected, repaired, .. } = run;
+        let selections =
+            routing.targets.iter().zip(collected).map(|(target, collected)| target.finish(host, collected));
+        let selections = selections.collect::<Result<_, _>>()?;
+        if let Some(last) = batch.events.last() {
+            host.commit(last.sequence_number)?;
         }
-        if let Some(last) = events.last() {
-            host.commit(last.sequence_number())?;
-        }
-        Ok(Shaped { verdicts, rejections, lanes, repaired })
+        Ok(Shaped { verdicts, rejections, data, records, selections, repaired })
     }
 }
 
 /// The state of one call, from a decoded record on.
-struct Batch<'a> {
+struct Run<'a> {
     shaper: &'a Shaper,
     routing: &'a Routing,
     scope: Scope<'a>,
+    needs_bodies: bool,
     repair: bool,
     /// How many bodies were mended.
     repaired: u32,
     shaping: shape::Scratch,
     chosen: Vec<usize>,
+    data: Vec<u8>,
+    records: Vec<ShapedRecord>,
     collected: Vec<Collected>,
 }
 
-impl Batch<'_> {
+/// Puts a record into `data`, but for a body that the host already has or does not need.
+#[inline]
+fn store(data: &mut Vec<u8>, index: u32, record: &Record<'_>, needs_body: bool) -> ShapedRecord {
+    let is_original = std::ptr::eq(record.body.json, record.part(record.event.body));
+    let is_stored = !is_original && (needs_body || record.is_reshaped);
+    ShapedRecord {
+        event: index,
+        body: if is_stored { Span::append(data, record.body.json) } else { Span::EMPTY },
+        metadata: if record.amended.is_empty() { Span::EMPTY } else { Span::append(data, record.amended) },
+        format: record.format,
+        is_changed: record.is_reshaped,
+    }
+}
+
+impl Run<'_> {
     /// Shapes and routes one record of the event at `index`, and says whether it went anywhere.
     #[inline]
     fn emit(&mut self, index: u32, record: Record<'_>) -> Result<bool, String> {
         let Some(record) = self.shaper.shape(&mut self.shaping, &mut self.scope, record)? else {
             return Ok(false);
         };
-        let mut emitted = false;
+        let (mut stored, mut emitted) = (None, self.routing.takes_all);
+        if self.routing.takes_all {
+            self.records.push(*stored.insert(store(&mut self.data, index, &record, self.needs_bodies)));
+        }
         for &chosen in self.routing.choose(&mut self.chosen, &mut self.scope, &record)? {
             if let (Some(target), Some(collected)) =
                 (self.routing.targets.get(chosen), self.collected.get_mut(chosen))
             {
-                emitted |= target.write(collected, &mut self.scope, index, &record)?;
+                let store_once = |data: &mut _| {
+                    *stored.get_or_insert_with(|| store(data, index, &record, self.needs_bodies))
+                };
+                emitted |= target.write(
+                    (&mut self.data, collected),
+                    &mut self.scope,
+                    (index, &record),
+                    store_once,
+                )?;
             }
         }
         Ok(emitted)
+    }
+
+    /// Takes back all that came from the event at `index`, which is the last.
+    fn withdraw(&mut self, index: u32, stored_bytes: usize) {
+        self.data.truncate(stored_bytes);
+        while self.records.pop_if(|record| record.event == index).is_some() {}
+        for (target, collected) in self.routing.targets.iter().zip(&mut self.collected) {
+            target.withdraw(collected, index);
+        }
     }
 
     /// Emits each element of the array. A body that has no such array is one record, so that it is not lost.
@@ -218,8 +209,8 @@ impl Batch<'_> {
         };
         let invalid = |invalid| format!("the body is {invalid}");
         let array = array_parser.parse(array, true).map_err(invalid)?;
-        let mut forecast =
-            (array.json.len() >= LARGE_ARRAY_BYTES).then(|| Forecast::new(&mut self.collected));
+        // A buffer that grows is copied, and the sandbox never gets the old one back.
+        json::bytes::make_room(&mut self.data, array.json.len());
         let mut emitted = false;
         for element in array.values() {
             let unwrapped = if self.repair { json::unwrap(element) } else { None };
@@ -227,9 +218,6 @@ impl Batch<'_> {
             let body =
                 element_parser.parse(unwrapped.as_deref().unwrap_or(element), true).map_err(invalid)?;
             emitted |= self.emit(index, Record { body, is_reshaped: true, ..record })?;
-            if let Some(forecast) = &mut forecast {
-                forecast.note(&mut self.collected, &array, element);
-            }
         }
         Ok(emitted)
     }

@@ -1,18 +1,21 @@
 //! Which targets a record goes to.
 
-use hubcap_settings::Pipeline;
-use hubcap_wire::table::Received;
+use std::collections::HashMap;
+
+use hubcap_settings::check::Place;
 
 use super::record::Record;
 use super::scope::Scope;
 use super::step::Step;
-use super::target::{Collected, Target, Writer};
-use crate::check::Place;
+use super::target::{Target, Writer};
+use crate::contract::Pipeline;
 use crate::expression::Engine;
 
 /// A pipeline's `to`, `routes` and `otherwise`, as indexes into `targets`.
 #[derive(Default)]
 pub struct Routing {
+    /// Whether the host wants every record.
+    pub takes_all: bool,
     pub targets: Vec<Target>,
     always: Vec<usize>,
     routes: Vec<(Step, Vec<usize>)>,
@@ -20,49 +23,42 @@ pub struct Routing {
 }
 
 impl Routing {
-    /// Everything goes to one lane, named after the function.
-    pub fn to_caller(function: &str, writer: Writer) -> Self {
-        Self { targets: vec![Target::new(function, writer, function)], always: vec![0], ..Self::default() }
+    /// For a caller who reads a function itself, and not through a pipeline.
+    pub fn to_caller() -> Self {
+        Self { takes_all: true, ..Self::default() }
     }
 
-    /// Compiles a pipeline. Names that `writer` does not know are reported elsewhere.
+    /// `writers` has the send functions, and the destinations with templates.
     pub fn compile(
         place: &Place<'_>,
         engine: &mut Engine,
         pipeline: &Pipeline,
-        writer: impl Fn(&str) -> Option<Writer>,
+        writers: &HashMap<&String, Writer>,
     ) -> Self {
-        let (names, targets): (Vec<_>, Vec<_>) = (pipeline.targets().into_iter())
-            .filter_map(|name| Some((name, Target::new(name, writer(name)?, &pipeline.source))))
-            .unzip();
-        let indexes = |wanted: &[String]| -> Vec<usize> {
-            let named =
-                |(index, name): (usize, &&str)| wanted.iter().any(|wanted| wanted == name).then_some(index);
-            names.iter().enumerate().filter_map(named).collect()
-        };
-        let routes = pipeline.routes.iter().enumerate().filter_map(|(number, route)| {
-            let place = place.at("routes").at(number).at("when");
-            Some((
-                Step::compile(&place, engine, &route.when, &pipeline.source, |_| None)?,
-                indexes(route.to.names()),
-            ))
-        });
-        Self {
-            routes: routes.collect(),
-            always: indexes(pipeline.to.names()),
-            otherwise: indexes(pipeline.otherwise.as_slice()),
-            targets,
+        let mut routing = Self { takes_all: pipeline.takes_all, ..Self::default() };
+        let mut by_route: HashMap<u32, Vec<usize>> = HashMap::new();
+        for (index, target) in pipeline.targets.iter().enumerate() {
+            let writer = writers.get(&target.name).cloned().unwrap_or(Writer::Select);
+            routing.targets.push(Target::new(&target.name, writer, &pipeline.function));
+            routing.always.extend(target.always.then_some(index));
+            routing.otherwise.extend(target.otherwise.then_some(index));
+            target.routes.iter().for_each(|route| by_route.entry(*route).or_default().push(index));
         }
+        for (number, when) in (0..).zip(&pipeline.conditions) {
+            let when = Step::compile(
+                &place.at("routes").at(number).at("when"),
+                engine,
+                when,
+                &pipeline.function,
+                |_| None,
+            );
+            routing.routes.extend(when.map(|when| (when, by_route.remove(&number).unwrap_or_default())));
+        }
+        routing
     }
 
     pub fn conditions(&self) -> impl Iterator<Item = &Step> {
         self.routes.iter().map(|(when, _)| when)
-    }
-
-    /// An empty output for each target.
-    pub fn start(&self, events: &[Received]) -> Vec<Collected> {
-        let targets = self.targets.iter().enumerate();
-        targets.map(|(index, target)| target.start(events, self.always.contains(&index))).collect()
     }
 
     /// The targets of `record`, each once.

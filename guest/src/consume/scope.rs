@@ -1,17 +1,20 @@
 //! The names that expressions and templates see of a record.
 
+use hubcap_json::Span;
+use hubcap_json::metadata::Member;
+use hubcap_json::{ORIGINAL_TIME, RAW, write};
 use hubcap_settings::Decode;
-use hubcap_wire::envelope::{Member, Metadata};
-use hubcap_wire::table::Span;
 
-use super::record::{ORIGINAL_TIME, RAW, Record, unreadable};
-use crate::bytes::append;
-use crate::json::{self, Kind, Name, Parser};
+use super::record::Record;
+use crate::contract::BodyFormat;
+use crate::metadata;
 use crate::template::{Parameters, Values};
+use hubcap_json::bytes::append;
+use hubcap_json::{self as json, Kind, Name, Parser};
 
 /// What a name stands for.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+pub enum Binding {
     /// A member of the body.
     Member(Name),
     /// What the path of an entry of `fields` leads to.
@@ -26,7 +29,7 @@ pub enum Source {
     BodyFormat,
 }
 
-impl Source {
+impl Binding {
     /// What `name` means for the records of the consume function `input_id`.
     pub fn of(name: &str, input_id: &str) -> Self {
         match name {
@@ -41,6 +44,16 @@ impl Source {
                 None => Self::Member(Name::new(name)),
             },
         }
+    }
+
+    /// Whether it is in an event's `metadata`, and not among its typed fields.
+    pub fn needs_metadata(&self) -> bool {
+        matches!(
+            self,
+            Self::Metadata(
+                Member::Properties | Member::SystemProperties | Member::Field(_) | Member::Traceparent
+            )
+        )
     }
 
     /// What each of a template's parameters means.
@@ -69,7 +82,7 @@ pub struct FieldInputs<'a> {
 /// Finds the values of names. It is reused from one record to the next.
 #[derive(Debug)]
 pub struct Scope<'a> {
-    pub metadata: &'a mut Metadata,
+    partition_id: &'a str,
     /// How the bodies were decoded.
     pub decode: Decode,
     /// The values that are not in the body, end to end.
@@ -79,33 +92,37 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(metadata: &'a mut Metadata, decode: Decode) -> Self {
-        Self { metadata, decode, written: Vec::new(), spans: Vec::new(), parser: Parser::default() }
+    pub fn new(partition_id: &'a str, decode: Decode) -> Self {
+        Self { partition_id, decode, written: Vec::new(), spans: Vec::new(), parser: Parser::default() }
     }
 
-    /// Calls `work` with the JSON of each source; an absent one has no bytes.
+    /// Calls `work` with the JSON of each binding; an absent one has no bytes.
     #[inline]
     pub fn with_values<T>(
         &mut self,
         record: &Record<'_>,
-        sources: &[Source],
+        bindings: &[Binding],
         field: FieldInputs<'_>,
         work: impl FnOnce(&[&[u8]], &mut Parser) -> Result<T, String>,
     ) -> Result<T, String> {
-        self.write_values(record, sources)?;
+        self.write_values(record, bindings);
         let mut values = Values::new();
-        for (source, span) in sources.iter().zip(&self.spans) {
-            values.push(match source {
-                Source::Member(name) => record.body.get(name).unwrap_or_default(),
-                Source::Value => field.value,
-                Source::Constant(json) => json,
-                Source::Raw if record.body.kind() == Kind::Object => {
+        for (binding, span) in bindings.iter().zip(&self.spans) {
+            values.push(match binding {
+                Binding::Member(name) => record.body.get(name).unwrap_or_default(),
+                Binding::Value => field.value,
+                Binding::Constant(json) => json,
+                Binding::Raw if record.body.kind() == Kind::Object => {
                     record.body.get(&RAW).unwrap_or_default()
                 }
-                Source::Body if field.is_wrapped => record.body.get(&RAW).unwrap_or_default(),
-                Source::Raw | Source::Body => record.body.json,
-                Source::BodyFormat => record.format.json(),
-                Source::Metadata(_) | Source::Time | Source::OriginalTime => span.of(&self.written),
+                Binding::Body if field.is_wrapped => record.body.get(&RAW).unwrap_or_default(),
+                Binding::Raw | Binding::Body => record.body.json,
+                Binding::BodyFormat => match record.format {
+                    BodyFormat::Json => b"\"json\"".as_slice(),
+                    BodyFormat::Text => b"\"text\"",
+                    BodyFormat::Base64 => b"\"base64\"",
+                },
+                Binding::Metadata(_) | Binding::Time | Binding::OriginalTime => span.of(&self.written),
             });
         }
         work(&values, &mut self.parser)
@@ -117,10 +134,10 @@ impl<'a> Scope<'a> {
         &mut self,
         record: &Record<'_>,
         parameters: &Parameters,
-        sources: &[Source],
+        bindings: &[Binding],
         work: impl FnOnce(&[&[u8]]) -> Result<T, String>,
     ) -> Result<T, String> {
-        self.with_values(record, sources, FieldInputs::default(), |given, parser| {
+        self.with_values(record, bindings, FieldInputs::default(), |given, parser| {
             let mut values = Values::new();
             parameters.bind(&mut values, parser, |index, _| {
                 given.get(index).copied().filter(|json| !json.is_empty())
@@ -129,18 +146,34 @@ impl<'a> Scope<'a> {
         })
     }
 
-    fn write_values(&mut self, record: &Record<'_>, sources: &[Source]) -> Result<(), String> {
+    fn write_values(&mut self, record: &Record<'_>, bindings: &[Binding]) {
         let out = &mut self.written;
         out.clear();
         self.spans.clear();
-        for source in sources {
+        for binding in bindings {
             let start = out.len();
-            match source {
-                Source::Metadata(member) => {
-                    self.metadata.write(out, record.event(), *member).map_err(unreadable)?
+            match binding {
+                Binding::Metadata(Member::PartitionId) => {
+                    write::short_string(out, self.partition_id.as_bytes())
                 }
-                Source::Time => record.write_time(out, record.time()),
-                Source::OriginalTime => {
+                Binding::Metadata(Member::SequenceNumber) => {
+                    write::integer(out, record.event.sequence_number)
+                }
+                Binding::Metadata(Member::Offset) => {
+                    write::short_string(out, record.part(record.event.offset))
+                }
+                Binding::Metadata(Member::EnqueuedTime) => write::timestamp(out, record.event.enqueued_time),
+                Binding::Metadata(Member::PartitionKey) if record.amended.is_empty() => {
+                    match record.part(record.event.partition_key) {
+                        [] => {}
+                        key => write::short_string(out, key),
+                    }
+                }
+                Binding::Metadata(member) => {
+                    append(out, metadata::read(&mut self.parser, record.metadata(), *member))
+                }
+                Binding::Time => record.time().write(out, record.event.enqueued_time),
+                Binding::OriginalTime => {
                     append(
                         out,
                         record.time().original().or(record.body.get(&ORIGINAL_TIME)).unwrap_or_default(),
@@ -150,6 +183,5 @@ impl<'a> Scope<'a> {
             }
             self.spans.push(Span::between(start, out.len()));
         }
-        Ok(())
     }
 }

@@ -4,12 +4,13 @@ use hubcap_settings::Consume;
 
 use super::draft::Draft;
 use super::field::Field;
-use super::record::{RAW, Record};
+use super::record::Record;
 use super::scope::Scope;
 use super::step::Step;
-use crate::check::Place;
 use crate::expression::Engine;
-use crate::json::Kind;
+use hubcap_json::Kind;
+use hubcap_json::RAW;
+use hubcap_settings::check::Place;
 
 /// A consume function's expressions.
 pub struct Shaper {
@@ -31,12 +32,14 @@ impl Shaper {
         let filter = function.filter.as_ref();
         let filter =
             filter.and_then(|source| Step::compile(&place.at("filter"), engine, source, input_id, |_| None));
+        let mut keys = std::collections::HashSet::new();
         let mut fields = Vec::new();
         for (path, source) in &function.fields {
-            let field = Field::compile(&place.at("fields").at(path), engine, source, input_id, &fields);
+            let field = Field::compile(&place.at("fields").at(path), engine, source, input_id, &keys);
+            keys.extend(field.as_ref().and_then(Field::key).map(str::to_owned));
             fields.extend(field);
         }
-        Self { filter, sets_raw: fields.iter().any(|field| field.sets_key(RAW.as_str())), fields }
+        Self { filter, sets_raw: keys.contains(RAW.as_str()), fields }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -46,6 +49,10 @@ impl Shaper {
     /// Whether it needs the body to be JSON.
     pub fn reads_body(&self) -> bool {
         self.filter.as_ref().is_some_and(Step::reads_body) || self.fields.iter().any(Field::reads_body)
+    }
+
+    pub fn reads_metadata(&self) -> bool {
+        self.filter.iter().any(Step::reads_metadata) || self.fields.iter().any(Field::reads_metadata)
     }
 
     /// Whether it reads or sets a member of the body.

@@ -1,6 +1,6 @@
 //! Finds the array that `split` names.
 
-use crate::json::{self, Document, Kind, Name, Parser};
+use hubcap_json::{self as json, Document, Kind, Name, Parser};
 
 /// The value of `split` for a body that is itself the array.
 const WHOLE_BODY: &str = ".";

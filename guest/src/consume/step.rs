@@ -2,12 +2,12 @@
 
 use hubcap_settings::Decode;
 
-use super::body::BodyFormat;
 use super::record::Record;
-use super::scope::{FieldInputs, Scope, Source};
-use crate::check::Place;
+use super::scope::{Binding, FieldInputs, Scope};
+use crate::contract::BodyFormat;
 use crate::expression::{Engine, Expression, is_only_keyed};
-use crate::json::{self, Kind};
+use hubcap_json::{self as json, Kind};
+use hubcap_settings::check::Place;
 
 const ERROR_NAMES: [&str; 7] =
     ["Error", "InternalError", "RangeError", "ReferenceError", "SyntaxError", "TypeError", "URIError"];
@@ -17,7 +17,7 @@ pub struct Step {
     /// How an error names it.
     pub label: String,
     expression: Expression,
-    sources: Vec<Source>,
+    bindings: Vec<Binding>,
     pub reads: Reads,
 }
 
@@ -41,26 +41,30 @@ impl Step {
         engine: &mut Engine,
         source: &str,
         input_id: &str,
-        special: impl Fn(&str) -> Option<Source>,
+        special: impl Fn(&str) -> Option<Binding>,
     ) -> Option<Self> {
         let expression = engine.compile(place, source)?;
-        let (mut sources, mut reads) = (Vec::new(), Reads::default());
+        let (mut bindings, mut reads) = (Vec::new(), Reads::default());
         for input in &expression.inputs {
             let special = special(&input.name);
-            let meaning = special.clone().unwrap_or_else(|| Source::of(&input.name, input_id));
+            let meaning = special.clone().unwrap_or_else(|| Binding::of(&input.name, input_id));
             match meaning {
                 _ if !input.is_data => {}
-                Source::Member(_) => reads.member |= special.is_none(),
-                Source::Time | Source::OriginalTime => reads.time = true,
-                Source::Body if is_only_keyed(source, &input.name) => reads.member = true,
-                Source::Body => reads.whole = true,
-                Source::Raw => reads.raw = true,
-                Source::Value => reads.value = true,
+                Binding::Member(_) => reads.member |= special.is_none(),
+                Binding::Time | Binding::OriginalTime => reads.time = true,
+                Binding::Body if is_only_keyed(source, &input.name) => reads.member = true,
+                Binding::Body => reads.whole = true,
+                Binding::Raw => reads.raw = true,
+                Binding::Value => reads.value = true,
                 _ => {}
             }
-            sources.push(meaning);
+            bindings.push(meaning);
         }
-        Some(Self { label: place.to_string(), expression, sources, reads })
+        Some(Self { label: place.to_string(), expression, bindings, reads })
+    }
+
+    pub fn reads_metadata(&self) -> bool {
+        self.bindings.iter().any(Binding::needs_metadata)
     }
 
     /// Whether it needs the body to be JSON.
@@ -71,7 +75,7 @@ impl Step {
     #[inline]
     pub fn test(&self, scope: &mut Scope<'_>, record: &Record<'_>) -> Result<bool, String> {
         self.check_members(scope.decode, record)?;
-        scope.with_values(record, &self.sources, FieldInputs::default(), |values, _| {
+        scope.with_values(record, &self.bindings, FieldInputs::default(), |values, _| {
             self.expression.test(values).map_err(|thrown| self.threw(&thrown))
         })
     }
@@ -85,7 +89,7 @@ impl Step {
         record: &Record<'_>,
         field: FieldInputs<'_>,
     ) -> Result<(), String> {
-        scope.with_values(record, &self.sources, field, |values, parser| {
+        scope.with_values(record, &self.bindings, field, |values, parser| {
             self.expression.evaluate(out, values, parser).map_err(|thrown| self.threw(&thrown))
         })
     }

@@ -8,8 +8,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::bytes::{append, since};
-use crate::json::{self, Kind};
+use hubcap_json::bytes::{append, since};
+use hubcap_json::{self as json, Kind};
 
 /// A double holds every decimal of this many digits.
 const SAFE_DIGITS: usize = 15;

@@ -11,9 +11,9 @@ use rquickjs::context::intrinsic;
 use rquickjs::function::Args;
 use rquickjs::{Coerced, Context, Ctx, FromJs, Function, Persistent, Runtime, Value};
 
-use crate::bytes::append;
-use crate::check::Place;
-use crate::json::{self, Kind, Name, Parser};
+use hubcap_json::bytes::append;
+use hubcap_json::{self as json, Kind, Name, Parser};
+use hubcap_settings::check::Place;
 
 /// Far enough below the sandbox's own stacks that runaway recursion throws and does not trap.
 const STACK_BYTES: usize = 96 << 10;
@@ -191,7 +191,7 @@ fn write_json<'js>(out: &mut Vec<u8>, ctx: &Ctx<'js>, value: Value<'js>) -> rqui
     } else if let Some(flag) = value.as_bool() {
         append(out, if flag { b"true" } else { b"false" });
     } else if let Some(text) = value.as_string() {
-        json::write_string(out, text.clone().to_cstring()?.as_bytes());
+        json::write::short_string(out, text.clone().to_cstring()?.as_bytes());
     } else if value.is_big_int() {
         append(out, Coerced::<String>::from_js(ctx, value)?.as_bytes());
     } else if let Some(json) = ctx.json_stringify(value)? {

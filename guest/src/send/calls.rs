@@ -1,11 +1,9 @@
 //! Runs a batch of calls of a send function.
 
-use hubcap_wire::table::{self, Span};
-
-use super::{Inherited, Outbox, ROW, Sender, push_row};
-use crate::contract::{CallForm, Calls, Error, Host, Rejection};
-use crate::json::{self, Document, Kind, Parser};
+use super::{Inherited, Outbox, Sender};
+use crate::contract::{CallForm, Calls, Error, Host, OutgoingEvent, Rejection, Span};
 use crate::template::Values;
+use hubcap_json::{self as json, Document, Kind, Parser};
 
 /// The JSON of each parameter that was given as text, by the parameter's index.
 type Overrides = Vec<Option<Vec<u8>>>;
@@ -13,10 +11,10 @@ type Overrides = Vec<Option<Vec<u8>>>;
 impl Sender {
     /// Sends the events of every good call, and returns the bad ones.
     pub fn call(&self, host: &mut impl Host, calls: Calls) -> Result<Vec<Rejection>, Error> {
-        let spans: &[Span] = bytemuck::try_cast_slice(&calls.spans)
-            .ok()
-            .filter(|spans: &&[Span]| spans.iter().all(|span| span.get(&calls.data).is_some()))
-            .ok_or_else(|| Error::Invalid("the spans of the calls do not fit their data".into()))?;
+        let spans = &calls.spans;
+        if spans.iter().any(|span| span.get(&calls.data).is_none()) {
+            return Err(Error::Invalid("the spans of the calls do not fit their data".into()));
+        }
         let mut overrides: Overrides = vec![None; self.parameters.list.len()];
         for (name, text) in &calls.text_parameters {
             let (index, parameter) = self.parameters.find(name).map_err(Error::Invalid)?;
@@ -24,7 +22,7 @@ impl Sender {
                 *value = Some(parameter.convert(text).map_err(Error::Invalid)?);
             }
         }
-        let mut outbox = Outbox { table: Vec::with_capacity(spans.len() * ROW), ..Outbox::default() };
+        let mut outbox = Outbox { events: Vec::with_capacity(spans.len()), ..Outbox::default() };
         let rejections = if calls.form == CallForm::Bodies {
             // The bodies stay where they are.
             outbox.data = calls.data;
@@ -43,7 +41,7 @@ impl Sender {
                 )
             })
         };
-        self.flush(host, outbox)?;
+        self.flush(host, &outbox)?;
         Ok(rejections)
     }
 
@@ -58,12 +56,12 @@ impl Sender {
         parameters.bind(&mut values, &mut Parser::default(), |index, _| overrides.get(index)?.as_deref())?;
         let address = self.address(outbox, 0, &values, &Inherited::default())?;
         Ok(each(outbox, spans, |outbox, origin, body| {
-            let row = table::Outgoing { origin, body, ..address };
+            let row = OutgoingEvent { origin, body, ..address };
             if self.is_batch {
                 outbox.array = body.of(&outbox.data).to_vec();
                 return outbox.push_array(row);
             }
-            push_row(&mut outbox.table, row);
+            outbox.events.push(row);
             Ok(())
         }))
     }
@@ -109,7 +107,7 @@ fn each(
     for (index, span) in (0..).zip(spans) {
         if let Err(reason) = call(outbox, index, *span) {
             outbox.withdraw(index);
-            rejections.push(Rejection { index, reason });
+            rejections.push(Rejection::of(index, &reason));
         }
     }
     rejections

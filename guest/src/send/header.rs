@@ -1,47 +1,34 @@
-//! The `properties` and `application-properties` sections of an event to send.
+//! The metadata of an event to send, as the JSON object that the host encodes.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use hubcap_json::metadata::{Member, Property, TRACE_KEYS};
+use hubcap_json::{self as json, Document, Kind, Parser, write as write_json};
+use hubcap_settings::check::Place;
 use hubcap_settings::{self as settings, ParameterType};
-use hubcap_wire::write::{self, Compound};
-use hubcap_wire::{Reader, Value, code, json as write_json};
 use smallvec::SmallVec;
 
-use crate::check::Place;
-use crate::json::{self, Document, Kind, Name, Parser};
+use crate::metadata;
 use crate::template::{Compiler, Output, Template};
 
-/// The names under which Microsoft's SDKs look for the W3C trace context.
-const TRACE_KEYS: [&[u8]; 2] = [b"traceparent", b"Diagnostic-Id"];
-const NULL: &[u8] = &[0x40];
+const FIELD_NAMES: [&str; 3] = ["messageId", "correlationId", "contentType"];
 
-/// What a consumed event passes on to the events made from it.
+/// What a consumed event passes on to the events made from it. Each is JSON, or no bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Inherited<'a> {
-    /// The encoded message id, correlation id and content type.
-    fields: [Option<&'a [u8]>; 3],
-    trace: Option<&'a [u8]>,
+    fields: [&'a [u8]; 3],
+    trace: &'a [u8],
 }
 
 impl<'a> Inherited<'a> {
-    /// Reads an event's encoded `properties` list and map of application properties.
-    pub fn of(properties: &'a [u8], application_properties: &'a [u8]) -> Self {
-        let trace = hubcap_wire::message::traceparent(application_properties);
-        let mut list = Reader::new(properties).list().unwrap_or_default();
-        let [message_id, _, _, _, _, correlation_id, content_type] = std::array::from_fn(|_| {
-            list.encoded_field().ok().filter(|encoded| match Reader::new(encoded).read() {
-                Ok(Value::String(text) | Value::Symbol(text)) => str::from_utf8(text).is_ok(),
-                other => matches!(other, Ok(Value::Unsigned(_) | Value::Uuid(_) | Value::Binary(_))),
-            })
-        });
-        Self {
-            fields: [message_id, correlation_id, content_type],
-            trace: trace.filter(|trace| str::from_utf8(trace).is_ok()),
-        }
+    /// Reads an event's metadata.
+    pub fn of(metadata: &'a [u8]) -> Self {
+        let parser = &mut Parser::default();
+        let fields = FIELD_NAMES.map(|name| metadata::get(parser, metadata, name));
+        Self { fields, trace: metadata::read(parser, metadata, Member::Traceparent) }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.trace.is_none() && self.fields.iter().all(Option::is_none)
+        self.trace.is_empty() && self.fields.iter().all(|field| field.is_empty())
     }
 }
 
@@ -117,7 +104,7 @@ impl Header {
         };
         let Some(sample) = sample else { return };
         let checked = parse_properties(&mut scratch.parser, &sample).and_then(|properties| {
-            properties.members().try_for_each(|member| property(&mut Vec::new(), member.key, member.value))
+            properties.members().try_for_each(|member| Property::parse(member.key, member.value).map(drop))
         });
         if let Err(problem) = checked {
             place
@@ -126,7 +113,7 @@ impl Header {
         }
     }
 
-    /// Appends the sections that have anything in them.
+    /// Appends the object, or nothing if it would be empty.
     pub fn write(
         &self,
         out: &mut Vec<u8>,
@@ -134,44 +121,27 @@ impl Header {
         values: &[&[u8]],
         inherited: &Inherited<'_>,
     ) -> Result<(), String> {
-        self.write_fields(out, &mut scratch.text, values, inherited)?;
-        self.properties_json(scratch, values)?;
-        let properties = parse_properties(&mut scratch.parser, &scratch.json)?;
-        write_properties(out, properties, inherited.trace)
-    }
-
-    fn write_fields(
-        &self,
-        out: &mut Vec<u8>,
-        text: &mut Vec<u8>,
-        values: &[&[u8]],
-        inherited: &Inherited<'_>,
-    ) -> Result<(), String> {
-        let start = out.len();
-        write::descriptor(out, code::PROPERTIES);
-        let list = Compound::open(out);
-        let mut any = false;
-        for (index, (template, inherited)) in self.fields.iter().zip(inherited.fields).enumerate() {
+        let (start, text) = (out.len(), &mut scratch.text);
+        out.push(b'{');
+        for ((name, template), inherited) in FIELD_NAMES.into_iter().zip(&self.fields).zip(inherited.fields) {
             text.clear();
             template.render(text, values)?;
-            any |= !text.is_empty() || inherited.is_some();
-            match index {
-                _ if text.is_empty() => out.extend_from_slice(inherited.unwrap_or(NULL)),
-                0 | 1 => write::string(out, &*text),
-                _ if text.is_ascii() => write::symbol(out, &*text),
-                _ => return Err("the content type is not ASCII".into()),
+            if name == "contentType" && !text.is_ascii() {
+                return Err("the content type is not ASCII".into());
             }
-            if index == 0 {
-                // user-id, to, subject and reply-to
-                out.extend_from_slice(&[0x40; 4]);
+            if !text.is_empty() || !inherited.is_empty() {
+                json::write_key(out, name.as_bytes());
+                if text.is_empty() {
+                    out.extend_from_slice(inherited)
+                } else {
+                    write_json::lossy_string(out, text)
+                }
+                out.push(b',');
             }
         }
-        // Microsoft's Python SDK reads all thirteen fields by position.
-        out.extend_from_slice(&[0x40; 6]);
-        list.close_list(out, 13);
-        if !any {
-            out.truncate(start);
-        }
+        self.properties_json(scratch, values)?;
+        write_properties(out, parse_properties(&mut scratch.parser, &scratch.json)?, inherited.trace)?;
+        close_object(out, start);
         Ok(())
     }
 
@@ -228,26 +198,32 @@ fn parse_properties<'a>(parser: &'a mut Parser, json: &'a [u8]) -> Result<Docume
     }
 }
 
-fn write_properties(out: &mut Vec<u8>, properties: Document<'_>, trace: Option<&[u8]>) -> Result<(), String> {
-    if properties.is_empty() && trace.is_none() {
+/// Appends the member `properties` and a comma, if there are any.
+fn write_properties(out: &mut Vec<u8>, properties: Document<'_>, trace: &[u8]) -> Result<(), String> {
+    if properties.is_empty() && trace.is_empty() {
         return Ok(());
     }
-    write::descriptor(out, code::APPLICATION_PROPERTIES);
-    let map = Compound::open(out);
+    let start = out.len();
+    out.extend_from_slice(b"\"properties\":{");
+    let mut write = |key: &[u8], value: &[u8]| {
+        json::write_key(out, key);
+        out.extend_from_slice(value);
+        out.push(b',');
+    };
     let mut keys = SmallVec::<[_; 8]>::new();
     for member in properties.members() {
         let key = member.name();
-        property(out, &key, member.value)?;
+        Property::parse(&key, member.value)?;
+        write(member.key, member.value);
         keys.push(key);
     }
-    for key in TRACE_KEYS {
-        if let Some(trace) = trace.filter(|_| !keys.iter().any(|set| **set == *key)) {
-            write::string(out, key);
-            write::string(out, trace);
-            keys.push(key.into());
+    for key in TRACE_KEYS.map(str::as_bytes) {
+        if !trace.is_empty() && !keys.iter().any(|set| **set == *key) {
+            write(key, trace);
         }
     }
-    map.close_map(out, keys.len() as u32);
+    close_object(out, start);
+    out.push(b',');
     keys.sort_unstable();
     match keys.array_windows().find(|[left, right]| left == right) {
         Some([key, _]) => Err(format!("the property `{}` is given twice", String::from_utf8_lossy(key))),
@@ -255,36 +231,10 @@ fn write_properties(out: &mut Vec<u8>, properties: Document<'_>, trace: Option<&
     }
 }
 
-fn property(out: &mut Vec<u8>, key: &[u8], value: &[u8]) -> Result<(), String> {
-    write::string(out, key);
-    write_property_value(out, key, value)
-}
-
-/// Appends the AMQP value for the JSON `value` of the property `key`.
-pub fn write_property_value(out: &mut Vec<u8>, key: &[u8], value: &[u8]) -> Result<(), String> {
-    let refuse = |what: &str| format!("the property `{}` is {what}", String::from_utf8_lossy(key));
-    match Kind::of(value) {
-        Kind::Null => write::null(out),
-        Kind::Boolean => write::boolean(out, value == b"true"),
-        Kind::String => write::string(out, json::text(value)),
-        Kind::Number if value.iter().any(|byte| b".eE".contains(byte)) => {
-            let double = json::number(value).filter(|double| double.is_finite());
-            write::double(out, double.ok_or_else(|| refuse("too large for a double"))?);
-        }
-        Kind::Number => {
-            let long = str::from_utf8(value).ok().and_then(|digits| digits.parse().ok());
-            write::long(out, long.ok_or_else(|| refuse("too large for a 64-bit integer"))?);
-        }
-        Kind::Object if let Some(bytes) = marked_binary(value) => write::binary(out, &bytes),
-        nested => return Err(refuse(&format!("{nested}, which Event Hubs does not take"))),
+/// Ends an object whose members each end in a comma. One with no members is taken back to `start`.
+fn close_object(out: &mut Vec<u8>, start: usize) {
+    match out.last_mut() {
+        Some(comma @ b',') => *comma = b'}',
+        _ => out.truncate(start),
     }
-    Ok(())
-}
-
-/// The bytes of `{"base64": "..."}`, which is how a received property that is binary reads.
-fn marked_binary(object: &[u8]) -> Option<Vec<u8>> {
-    static BASE64: Name = Name::fixed("\"base64\"");
-    let mut parser = Parser::default();
-    let object = parser.parse(object, true).ok().filter(|object| object.len() == 1)?;
-    BASE64_STANDARD.decode(json::text(object.get(&BASE64)?)).ok()
 }

@@ -1,21 +1,25 @@
-//! `send_event` and `send_batch`: from parameters to rows of an outgoing table.
+//! `send_event` and `send_batch`: from parameters to outgoing events.
 
 mod calls;
 mod header;
 
 use header::Header;
-pub use header::{Inherited, write_property_value};
+pub use header::Inherited;
 use hubcap_settings::{self as settings, PartitionId, TemplateFormat};
-use hubcap_wire::table::{self, Span};
 
-use crate::bytes::since;
-use crate::check::Place;
-use crate::contract::{Error, Host, Outgoing};
-use crate::json::{self, Kind, Parser};
+use crate::contract::{Error, Host, OutgoingEvent, Span};
 use crate::template::{Compiler, Output, Parameters, Template};
+use hubcap_json::{self as json, Kind, Parser};
+use hubcap_settings::check::Place;
 
 const MAX_KEY_CHARACTERS: usize = 128;
-const ROW: usize = size_of::<table::Outgoing>() / size_of::<u32>();
+const BLANK: OutgoingEvent = OutgoingEvent {
+    origin: 0,
+    body: Span::EMPTY,
+    partition_key: Span::EMPTY,
+    partition_id: Span::EMPTY,
+    metadata: Span::EMPTY,
+};
 
 /// A compiled send function.
 #[derive(Debug)]
@@ -34,9 +38,9 @@ pub struct Sender {
 #[derive(Debug, Default)]
 pub struct Outbox {
     pub data: Vec<u8>,
-    table: Vec<u32>,
+    events: Vec<OutgoingEvent>,
     /// The key, partition and header, once written, if all events have the same.
-    shared: Option<table::Outgoing>,
+    shared: Option<OutgoingEvent>,
     header: header::Scratch,
     array: Vec<u8>,
     parser: Parser,
@@ -45,35 +49,33 @@ pub struct Outbox {
 impl Outbox {
     /// Takes back the events that came from `origin`, which are the last.
     pub fn withdraw(&mut self, origin: u32) {
-        while self.table.last_chunk::<ROW>().is_some_and(|[last, ..]| *last == origin) {
-            self.table.truncate(self.table.len() - ROW);
-        }
+        while self.events.pop_if(|event| event.origin == origin).is_some() {}
     }
 
     pub fn is_empty(&self) -> bool {
-        self.table.is_empty()
+        self.events.is_empty()
     }
 
     /// How many events it holds.
     pub fn len(&self) -> usize {
-        self.table.len() / ROW
+        self.events.len()
     }
 
     /// Adds one event with the body that `write` appends.
     #[inline]
     pub fn push(
         &mut self,
-        row: table::Outgoing,
+        row: OutgoingEvent,
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), String>,
     ) -> Result<(), String> {
         let start = self.data.len();
         write(&mut self.data)?;
-        push_row(&mut self.table, table::Outgoing { body: Span::between(start, self.data.len()), ..row });
+        self.events.push(OutgoingEvent { body: Span::since(&self.data, start), ..row });
         Ok(())
     }
 
     /// Adds an event for each element of the JSON in `self.array`.
-    fn push_array(&mut self, row: table::Outgoing) -> Result<(), String> {
+    fn push_array(&mut self, row: OutgoingEvent) -> Result<(), String> {
         let array =
             self.parser.parse(&self.array, true).map_err(|invalid| format!("`events` is {invalid}"))?;
         if array.kind() != Kind::Array {
@@ -88,15 +90,10 @@ impl Outbox {
                 ));
             }
             let body = Span::append(&mut self.data, &json::text(element));
-            push_row(&mut self.table, table::Outgoing { body, ..row });
+            self.events.push(OutgoingEvent { body, ..row });
         }
         Ok(())
     }
-}
-
-#[inline(always)]
-fn push_row(table: &mut Vec<u32>, row: table::Outgoing) {
-    table.extend_from_slice(&bytemuck::cast::<_, [u32; ROW]>(row));
 }
 
 impl Sender {
@@ -170,24 +167,24 @@ impl Sender {
         origin: u32,
         values: &[&[u8]],
         inherited: &Inherited<'_>,
-    ) -> Result<table::Outgoing, String> {
+    ) -> Result<OutgoingEvent, String> {
         let shared = match outbox.shared {
             Some(shared) => shared,
             None => *outbox.shared.insert(self.write_shared(&mut outbox.data, &mut outbox.header)?),
         };
-        let mut row = table::Outgoing { origin, ..shared };
+        let mut row = OutgoingEvent { origin, ..shared };
         let data = &mut outbox.data;
         if !self.key.is_fixed() {
-            row.key = render(data, &self.key, values)?;
-            check_key(row.key.of(data))?;
+            row.partition_key = render(data, &self.key, values)?;
+            check_key(row.partition_key.of(data))?;
         }
         if !self.partition.is_fixed() {
-            row.partition = render(data, &self.partition, values)?;
+            row.partition_id = render(data, &self.partition, values)?;
         }
         if !(inherited.is_empty() && self.header.is_fixed) {
             let start = data.len();
             self.header.write(data, &mut outbox.header, values, inherited)?;
-            row.header = Span::between(start, data.len());
+            row.metadata = Span::since(data, start);
         }
         Ok(row)
     }
@@ -197,9 +194,11 @@ impl Sender {
         &self,
         data: &mut Vec<u8>,
         scratch: &mut header::Scratch,
-    ) -> Result<table::Outgoing, String> {
-        let mut row = table::Outgoing::default();
-        for (span, template) in [(&mut row.key, &self.key), (&mut row.partition, &self.partition)] {
+    ) -> Result<OutgoingEvent, String> {
+        let mut row = BLANK;
+        for (span, template) in
+            [(&mut row.partition_key, &self.key), (&mut row.partition_id, &self.partition)]
+        {
             if template.is_fixed() {
                 *span = render(data, template, &[])?;
             }
@@ -207,14 +206,14 @@ impl Sender {
         if self.header.is_fixed {
             let start = data.len();
             self.header.write(data, scratch, &[], &Inherited::default())?;
-            row.header = Span::between(start, data.len());
+            row.metadata = Span::since(data, start);
         }
         Ok(row)
     }
 
     /// Adds the events of one call. After an error, the caller withdraws them.
     #[inline]
-    pub fn push(&self, outbox: &mut Outbox, row: table::Outgoing, values: &[&[u8]]) -> Result<(), String> {
+    pub fn push(&self, outbox: &mut Outbox, row: OutgoingEvent, values: &[&[u8]]) -> Result<(), String> {
         if !self.is_batch {
             return outbox.push(row, |data| self.body.render(data, values));
         }
@@ -231,11 +230,11 @@ impl Sender {
     }
 
     /// Hands the events to the host, if there are any.
-    pub fn flush(&self, host: &mut impl Host, outbox: Outbox) -> Result<(), Error> {
+    pub fn flush(&self, host: &mut impl Host, outbox: &Outbox) -> Result<(), Error> {
         if outbox.is_empty() {
             return Ok(());
         }
-        host.send(&self.connection, &Outgoing { data: outbox.data, table: outbox.table })
+        host.send(&self.connection, &outbox.data, &outbox.events)
     }
 }
 
@@ -243,7 +242,7 @@ impl Sender {
 fn render(data: &mut Vec<u8>, template: &Template, values: &[&[u8]]) -> Result<Span, String> {
     let start = data.len();
     template.render(data, values)?;
-    Ok(if since(data, start).is_empty() { Span::EMPTY } else { Span::between(start, data.len()) })
+    Ok(Span::since(data, start))
 }
 
 #[inline]

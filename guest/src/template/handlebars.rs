@@ -6,11 +6,11 @@ use handlebars::template::{HelperTemplate, Parameter, Subexpression, TemplateEle
 use handlebars::{
     Context, Handlebars, Helper, HelperDef, HelperResult, Path, PathSeg, RenderContext, RenderErrorReason,
 };
-use hubcap_wire::json as write;
+use hubcap_json::write;
 use serde_json::{Map, Value};
 
 use super::{Flaw, Output, Parameters, Piece, Position, Slot, begins_json};
-use crate::json::{self, Kind, Parser};
+use hubcap_json::{self as json, Kind, Parser};
 
 const BLOCKS: [&str; 4] = ["if", "unless", "each", "with"];
 const HELPERS: [&str; 11] = ["eq", "ne", "gt", "gte", "lt", "lte", "and", "or", "not", "len", "lookup"];
@@ -249,7 +249,7 @@ impl Program {
             .render_with_context_to_write(NAME, &Context::from(Value::Object(scope)), &mut *out)
             .map_err(|error| format!("the template failed: {}", error.reason()))?;
         if self.is_json {
-            let rendered = crate::bytes::since(out, start);
+            let rendered = hubcap_json::bytes::since(out, start);
             Parser::default()
                 .parse(rendered, false)
                 .map_err(|invalid| format!("the template's result is {invalid}"))?;

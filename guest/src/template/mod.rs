@@ -7,13 +7,13 @@ mod slots;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use hubcap_json::write;
 use hubcap_settings::{ParameterType, Syntax};
-use hubcap_wire::json as write;
-pub use parameters::{Parameters, Values, is_time};
+pub use parameters::{Parameters, Values};
 
-use crate::bytes::append;
-use crate::check::Place;
-use crate::json::{self, Invalid, Kind, Parser};
+use hubcap_json::bytes::append;
+use hubcap_json::{self as json, Invalid, Kind, Parser};
+use hubcap_settings::check::Place;
 
 /// What a template is to produce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,13 +1,16 @@
 //! The parameters of a function's templates: what is declared of them, and the checks on their values.
 
+use std::collections::HashMap;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hubcap_settings::{self as settings, ParameterType};
+use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use crate::check::{Place, did_you_mean};
 use crate::contract;
-use crate::json::{self, Kind, Name, Parser};
+use hubcap_json::{self as json, Kind, Name, Parser};
+use hubcap_settings::check::{Place, did_you_mean, is_time};
 
 /// Many events have none, so it is optional unless it is declared.
 const PARTITION_KEY: &str = "__partitionKey";
@@ -38,7 +41,9 @@ pub struct Parameter {
 #[derive(Clone, Debug, Default)]
 pub struct Parameters {
     pub list: Vec<Parameter>,
-    declared: Vec<(String, settings::Parameter)>,
+    /// The index in `list` of each name.
+    indexes: HashMap<String, usize>,
+    declared: IndexMap<String, settings::Parameter>,
     optional_by_default: bool,
 }
 
@@ -93,7 +98,7 @@ impl Parameters {
     }
 
     pub fn declaration(&self, name: &str) -> Option<&settings::Parameter> {
-        self.declared.iter().find(|(declared, _)| declared == name).map(|(_, known)| known)
+        self.declared.get(name)
     }
 
     fn is_required(&self, name: &str) -> Option<bool> {
@@ -101,7 +106,8 @@ impl Parameters {
     }
 
     fn index(&mut self, name: &str, within: Option<(usize, Vec<Name>)>, required: bool) -> usize {
-        let index = self.list.iter().position(|parameter| parameter.name == name).unwrap_or_else(|| {
+        let index = self.indexes.get(name).copied().unwrap_or_else(|| {
+            self.indexes.insert(name.into(), self.list.len());
             let known = self.declaration(name).cloned().unwrap_or_default();
             self.list.push(Parameter {
                 name: name.into(),
@@ -275,9 +281,4 @@ impl Parameter {
         };
         self.check(&value).map(|()| value)
     }
-}
-
-/// Whether `text` is a date and time with an offset.
-pub fn is_time(text: &[u8]) -> bool {
-    jiff::fmt::temporal::DateTimeParser::new().parse_timestamp(text).is_ok()
 }

@@ -1,4 +1,3 @@
-use hubcap_guest::contract::Format;
 use serde_json::json;
 
 use crate::support::*;
@@ -60,8 +59,7 @@ fn any_numbers_survive_being_moved() {
         let mut list = Vec::from_iter((0..6).map(|_| number()));
         let events = bodies(&[&format!(r#"{{"list":[{}]}}"#, list.join(","))]);
         list.reverse();
-        let consumed =
-            run(&connector, hubcap_guest::contract::Source::Function(("f".into(), Format::Body)), &events);
+        let consumed = run(&connector, Source::Function(("f".into(), Format::Body)), &events);
         assert_eq!(consumed.lines("f"), [format!(r#"{{"list":[{}]}}"#, list.join(","))]);
     }
 }

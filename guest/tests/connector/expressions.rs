@@ -1,5 +1,3 @@
-use hubcap_guest::contract::Format;
-use hubcap_wire::table::verdict::{DROPPED, EMITTED, REJECTED};
 use serde_json::json;
 
 use crate::support::*;

@@ -4,6 +4,7 @@
 
 mod digits;
 mod expressions;
+mod host;
 mod paths;
 mod pipelines;
 mod records;

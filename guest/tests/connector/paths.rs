@@ -1,5 +1,4 @@
-use hubcap_guest::contract::Format;
-use hubcap_wire::write;
+use hubcap_amqp::write;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -132,11 +131,7 @@ fn any_key_is_a_path_or_a_problem_and_any_record_stays_json() {
         let path = String::from_iter((0..random.usize(..5)).map(|_| random.choice(pieces).unwrap()));
         let read = json!({ "type": "consume", "decode": "auto", "fields": { path: random.choice(["1", "undefined", "[__value]"]) } });
         if let Ok(connector) = try_configure(json!({ "functions": { "f": read } }), Vec::new()) {
-            let consumed = run(
-                &connector,
-                hubcap_guest::contract::Source::Function(("f".into(), Format::Envelope)),
-                &events,
-            );
+            let consumed = run(&connector, Source::Function(("f".into(), Format::Envelope)), &events);
             assert_eq!(consumed.values("f").len() + consumed.shaped.rejections.len(), events.len());
             paths += 1;
         }

@@ -1,6 +1,4 @@
-use hubcap_guest::contract::Source;
-use hubcap_wire::table::verdict::{DROPPED, EMITTED, REJECTED};
-use hubcap_wire::write;
+use hubcap_amqp::write;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -68,7 +66,7 @@ fn an_event_rejected_halfway_leaves_nothing_behind() {
     assert_eq!(consumed.amended_bodies("copy"), kept);
     assert_eq!(consumed.host.sent.iter().map(Sent::text).collect::<Vec<_>>(), kept);
     assert_eq!(consumed.host.sent.iter().map(|sent| sent.origin).collect::<Vec<_>>(), [0, 0, 2]);
-    assert_eq!((consumed.host.sends, consumed.shaped.lanes.len()), (1, 3));
+    assert_eq!((consumed.host.sends, consumed.outputs.len()), (1, 2));
 }
 
 #[test]
@@ -157,4 +155,25 @@ fn an_event_with_no_key_is_passed_on_with_none() {
         [Event::bare().annotation("x-opt-partition-key", string("k")).body("1"), Event::bare().body("2")];
     let consumed = pipeline(json!({}), forward, json!({}), json!({ "to": "forward" }), &events);
     assert_eq!(consumed.host.sent.iter().map(|sent| &sent.key).collect::<Vec<_>>(), ["k", ""]);
+}
+
+#[test]
+fn an_id_that_a_hub_would_refuse_is_not_passed_on() {
+    let event = Event::bare().ids([list(&[string("a")]), string("theirs"), vec![0x40]]).body("{}");
+    let consumed = pipeline(json!({}), whole(), json!({}), json!({ "to": "forward" }), &[event]);
+    assert_eq!(consumed.host.sent[0].ids(), json!([null, "theirs", null]));
+}
+
+#[test]
+fn metadata_of_any_depth_is_masked_or_rejected() {
+    let events = Vec::from_iter((120..135).map(|depth| {
+        let deep = (0..depth).fold(string("x"), |inner, _| list(&[inner]));
+        Event::bare().properties(&[("ssn", string("secret")), ("deep", deep)]).body("{}")
+    }));
+    let (read, file) =
+        (json!({ "fields": { "__properties.ssn": "undefined" } }), json!({ "type": "stdout" }));
+    let consumed = pipeline(read, whole(), json!({ "out": file }), json!({ "to": "out" }), &events);
+    let lines = consumed.lines("out");
+    assert!(!lines.is_empty() && lines.iter().all(|line| line.contains("deep") && !line.contains("secret")));
+    assert_eq!(lines.len() + consumed.shaped.rejections.len(), events.len());
 }

@@ -1,8 +1,6 @@
 use std::io::Write;
 
-use hubcap_guest::contract::{Format, Source};
-use hubcap_wire::table::verdict::{DROPPED, EMITTED, REJECTED};
-use hubcap_wire::{code, write};
+use hubcap_amqp::{code, write};
 use serde_json::json;
 
 use crate::support::*;
@@ -268,7 +266,7 @@ fn a_large_split_takes_little_more_memory_than_its_records() {
     for count in [30_000, 40_000, 50_000] {
         let body = json!({ "records": vec![json!({ "message": "m".repeat(40) }); count] }).to_string();
         let consumed = consume(json!({ "split": "records" }), Format::Envelope, &bodies(&[&body]));
-        let data = &consumed.shaped.lanes[0].data;
+        let data = &consumed.shaped.data;
         assert_eq!(consumed.records("f").len(), count);
         assert!(data.capacity() < data.len() + data.len() / 10, "{count}");
     }

@@ -9,9 +9,9 @@ fn a_bad_call_is_rejected_and_the_rest_go_in_one_send() {
         function("send_event", json!({ "payload": "((a))", "properties": { "plant": "chicago" } }));
     let each = ["\u{feff} {\"a\":1,\"more\":0}\r", "{}", "{", "[]", r#"{"\u0061":5}"#];
     let mut host = Recorder::default();
-    let rejections = connector.send_event(&mut host, "f", calls(CallForm::Records, &each, &[])).unwrap();
+    let rejections = connector.send(&mut host, "f", calls(CallForm::Records, &each, &[])).unwrap();
     assert_eq!(rejections.iter().map(|rejection| rejection.index).collect::<Vec<_>>(), [1, 2, 3]);
-    assert_has(&rejections[0].reason, "`a` is missing");
+    assert_has(&reason(&rejections[0]), "`a` is missing");
     assert_eq!(
         host.sent.iter().map(|sent| (sent.origin, sent.text())).collect::<Vec<_>>(),
         [(0, "1"), (4, "5")]
@@ -28,8 +28,8 @@ fn unknown_names_get_a_suggestion() {
     assert_has(&send(keys.clone(), "", &[("other", "1")]).unwrap_err(), "unknown parameter `other`");
     let connector = function("send_event", keys);
     let call = || calls(CallForm::Parameters, &[""], &[]);
-    assert!(matches!(connector.send_event(&mut Recorder::default(), "g", call()), Err(Error::Invalid(_))));
-    assert!(matches!(connector.send_batch(&mut Recorder::default(), "f", call()), Err(Error::Invalid(_))));
+    assert!(matches!(connector.send(&mut Recorder::default(), "g", call()), Err(Error::Invalid(_))));
+    assert!(matches!(connector.get_partitions(&mut Recorder::default(), "f"), Err(Error::Invalid(_))));
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn text_parameters_win_over_the_calls_own() {
 fn bodies_stand_in_for_the_payload() {
     let connector = function("send_event", json!({ "payload": "((unused))", "partition_key": "((key))" }));
     let mut host = Recorder::default();
-    connector.send_event(&mut host, "f", calls(CallForm::Bodies, &["((a))", ""], &[("key", "k")])).unwrap();
+    connector.send(&mut host, "f", calls(CallForm::Bodies, &["((a))", ""], &[("key", "k")])).unwrap();
     assert_eq!(
         host.sent.iter().map(|sent| (sent.text(), &*sent.key)).collect::<Vec<_>>(),
         [("((a))", "k"), ("", "k")]
@@ -104,36 +104,25 @@ fn a_batch_call_gives_all_its_events_or_none() {
         r#"{"logBatch":[]}"#,
     ];
     let mut host = Recorder::default();
-    let rejections = connector.send_batch(&mut host, "f", calls(CallForm::Parameters, &each, &[])).unwrap();
+    let rejections = connector.send(&mut host, "f", calls(CallForm::Parameters, &each, &[])).unwrap();
     assert_eq!(
         host.sent.iter().map(|sent| (sent.text(), &*sent.key)).collect::<Vec<_>>(),
         [("a\n", "k"), (r#"{"v":1.0}"#, "k")]
     );
     assert_eq!(rejections.len(), 2);
-    assert_has(&rejections[0].reason, "element 2 of the parameter `logBatch`");
-    assert_has(&rejections[1].reason, "`logBatch` must be a JSON array");
-    connector
-        .send_batch(&mut host, "f", calls(CallForm::Parameters, &[""], &[("logBatch", "[\"c\"]")]))
-        .unwrap();
+    assert_has(&reason(&rejections[0]), "element 2 of the parameter `logBatch`");
+    assert_has(&reason(&rejections[1]), "`logBatch` must be a JSON array");
+    connector.send(&mut host, "f", calls(CallForm::Parameters, &[""], &[("logBatch", "[\"c\"]")])).unwrap();
     assert_eq!(host.sent[2].text(), "c");
 }
 
 #[test]
-fn queries_answer_in_json() {
+fn queries_ask_about_their_own_connection() {
     let mut host = Recorder::default();
-    let parse = |json: String| serde_json::from_str::<Value>(&json).unwrap();
-    let hub = parse(function("get_partitions", json!({})).get_partitions(&mut host, "f").unwrap());
-    assert_eq!(
-        [&hub["eventHubName"], &hub["partitionCount"], &hub["partitionIds"]],
-        [&json!("plant"), &json!(2), &json!(["0", "1"])]
-    );
-    let first = json!({
-        "id": "0", "isEmpty": false, "beginningSequenceNumber": 0, "lastEnqueuedSequenceNumber": 7,
-        "lastEnqueuedOffset": "7", "lastEnqueuedOn": "2027-01-02T10:05:00.000Z",
-    });
-    assert_eq!((&hub["partitions"][0], &hub["partitions"][1]["lastEnqueuedOn"]), (&first, &Value::Null));
+    let hub = function("get_partitions", json!({})).get_partitions(&mut host, "f").unwrap();
+    assert_eq!((hub.name.as_str(), hub.partitions.len()), ("plant", 2));
     let groups = function("list_consumer_groups", json!({})).list_consumer_groups(&mut host, "f").unwrap();
-    assert_eq!(parse(groups)["consumerGroups"][0]["name"], "plant");
+    assert_eq!(groups[0].name, "plant");
 }
 
 #[test]

@@ -1,8 +1,17 @@
+use hubcap_amqp::table::Received;
+use hubcap_amqp::{Events, code, message, write};
+use hubcap_guest::Host;
 use hubcap_guest::contract::*;
-use hubcap_guest::{Connector, Host};
-use hubcap_wire::table::{self, Received, Span};
-use hubcap_wire::{code, message, write};
+use hubcap_records::Records;
+use hubcap_settings::check::SecretFacts;
+pub use hubcap_testkit::amqp::{encoded, string};
 use serde_json::{Value, json};
+
+pub use crate::host::{Configured, Format, Source};
+
+pub const EMITTED: Verdict = Verdict::Emitted;
+pub const DROPPED: Verdict = Verdict::Dropped;
+pub const REJECTED: Verdict = Verdict::Rejected;
 
 /// 2027-01-02T10:05:00Z
 pub const ENQUEUED: i64 = 1_798_884_300_000;
@@ -15,7 +24,7 @@ pub struct Sent {
     pub key: String,
     pub partition: String,
     pub header: Vec<u8>,
-    pub header_span: Span,
+    pub header_span: (u32, u32),
 }
 
 impl Sent {
@@ -30,7 +39,7 @@ impl Sent {
 
     pub fn properties(&self) -> String {
         let mut json = Vec::new();
-        hubcap_wire::json::map(&mut json, self.section(code::APPLICATION_PROPERTIES)).unwrap();
+        hubcap_amqp::json::map(&mut json, self.section(code::APPLICATION_PROPERTIES)).unwrap();
         String::from_utf8(json).unwrap()
     }
 
@@ -39,7 +48,7 @@ impl Sent {
         let fields = message::Correlation::read(self.section(code::PROPERTIES)).unwrap();
         let as_json = |value| {
             let mut json = Vec::new();
-            hubcap_wire::json::value(&mut json, value).unwrap();
+            hubcap_amqp::json::value(&mut json, value).unwrap();
             serde_json::from_slice::<Value>(&json).unwrap()
         };
         [fields.message_id, fields.correlation_id, fields.content_type].map(as_json).into()
@@ -51,22 +60,28 @@ pub struct Recorder {
     pub sends: usize,
     pub sent: Vec<Sent>,
     pub committed: Vec<i64>,
+    /// What is being consumed.
+    pub batch: (Vec<u8>, Vec<Received>),
 }
 
 impl Host for Recorder {
-    fn send(&mut self, connection: &str, events: &Outgoing) -> Result<(), Error> {
+    fn send(&mut self, connection: &str, data: &[u8], events: &[OutgoingEvent]) -> Result<(), Error> {
         self.sends += 1;
-        for row in bytemuck::cast_slice::<_, table::Outgoing>(&events.table) {
-            let bytes = |span: Span| span.get(&events.data).unwrap().to_vec();
-            message::check_header(&bytes(row.header)).unwrap();
+        for event in events {
+            let (bytes, mut header) = (|span: Span| span.get(data).unwrap().to_vec(), Vec::new());
+            if event.metadata.length > 0 {
+                let origin = Events { data: &self.batch.0, rows: &self.batch.1 }.get(event.origin as usize);
+                hubcap_records::write_header(&mut header, &bytes(event.metadata), origin).unwrap();
+            }
+            message::check_header(&header).unwrap();
             self.sent.push(Sent {
                 connection: connection.into(),
-                origin: row.origin,
-                body: bytes(row.body),
-                key: String::from_utf8(bytes(row.key)).unwrap(),
-                partition: String::from_utf8(bytes(row.partition)).unwrap(),
-                header: bytes(row.header),
-                header_span: row.header,
+                origin: event.origin,
+                body: bytes(event.body),
+                key: String::from_utf8(bytes(event.partition_key)).unwrap(),
+                partition: String::from_utf8(bytes(event.partition_id)).unwrap(),
+                header,
+                header_span: (event.metadata.start, event.metadata.length),
             });
         }
         Ok(())
@@ -100,42 +115,48 @@ impl Host for Recorder {
 }
 
 /// Adds the connection `plant` unless the settings bring their own.
-pub fn try_configure(mut settings: Value, secrets: Vec<SecretFacts>) -> Result<Connector, Vec<Diagnostic>> {
+pub fn try_configure(mut settings: Value, secrets: Vec<SecretFacts>) -> Result<Configured, Vec<Diagnostic>> {
     if settings.get("connections").is_none() {
         settings["connections"] = json!({ "plant": { "connection_string": "" } });
     }
-    Connector::configure(&Settings { json: settings.to_string(), secrets })
+    Configured::new(&settings, &secrets)
 }
 
-pub fn configure(settings: Value) -> Connector {
+pub fn configure(settings: Value) -> Configured {
     try_configure(settings, Vec::new()).unwrap_or_else(|problems| panic!("{problems:#?}"))
 }
 
 /// A connector with the one function `f`.
-pub fn function(kind: &str, mut keys: Value) -> Connector {
+pub fn function(kind: &str, mut keys: Value) -> Configured {
     keys["type"] = kind.into();
     configure(json!({ "functions": { "f": keys } }))
+}
+
+pub fn reason(rejection: &Rejection) -> String {
+    [Some(&rejection.summary), rejection.detail.as_ref()]
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(": ")
 }
 
 pub fn calls(form: CallForm, each: &[&str], text: &[(&str, &str)]) -> Calls {
     let mut data = Vec::new();
     let spans: Vec<_> = each.iter().map(|call| Span::append(&mut data, call.as_bytes())).collect();
     let text_parameters = text.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    Calls { form, data, spans: bytemuck::cast_slice(&spans).to_vec(), text_parameters }
+    Calls { form, data, spans, text_parameters }
 }
 
 /// One call of a `send_event` function: its event, or why there is none.
 pub fn send(keys: Value, parameters: &str, text: &[(&str, &str)]) -> Result<Sent, String> {
     let mut host = Recorder::default();
-    match function("send_event", keys).send_event(
-        &mut host,
-        "f",
-        calls(CallForm::Parameters, &[parameters], text),
-    ) {
+    match function("send_event", keys).send(&mut host, "f", calls(CallForm::Parameters, &[parameters], text))
+    {
         Ok(rejections) if rejections.is_empty() => Ok(host.sent.remove(0)),
         Ok(rejections) => {
             assert_eq!(host.sends, 0);
-            Err(rejections[0].reason.clone())
+            Err(reason(&rejections[0]))
         }
         Err(Error::Invalid(reason)) => Err(reason),
         Err(other) => panic!("{other:?}"),
@@ -148,16 +169,6 @@ pub struct Event {
     pub enqueued: i64,
     pub annotations: Vec<(&'static str, Vec<u8>)>,
     pub sections: Vec<u8>,
-}
-
-pub fn encoded(fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
-    let mut out = Vec::new();
-    fill(&mut out);
-    out
-}
-
-pub fn string(text: &str) -> Vec<u8> {
-    encoded(|out| write::string(out, text))
 }
 
 pub fn list(members: &[Vec<u8>]) -> Vec<u8> {
@@ -218,40 +229,27 @@ pub fn bodies(bodies: &[&str]) -> Vec<Event> {
 
 pub struct Consumed {
     pub shaped: Shaped,
+    pub outputs: Vec<(String, Records)>,
     pub host: Recorder,
 }
 
 impl Consumed {
-    /// Each record of a lane, with its event's index.
+    /// Each record of a destination, with its event's index.
     pub fn records(&self, target: &str) -> Vec<(u32, &str)> {
-        let Some(lane) = self.shaped.lanes.iter().find(|lane| lane.target == target) else {
-            return Vec::new();
-        };
-        let mut start = 0;
-        let records = lane.table.chunks(2).map(|row| {
-            let range = std::mem::replace(&mut start, row[1] as usize)..row[1] as usize;
-            (row[0], str::from_utf8(&lane.data[range]).unwrap())
-        });
-        let records = records.collect();
-        assert_eq!(start, lane.data.len());
-        records
+        let records =
+            self.outputs.iter().filter(|(name, _)| name == target).flat_map(|(_, records)| records.iter());
+        records.map(|(event, record)| (event as u32, str::from_utf8(record).unwrap())).collect()
     }
 
     /// The body of each message that stands in for a record's event.
     pub fn amended_bodies(&self, target: &str) -> Vec<&str> {
-        let name = format!("{}{target}", table::AMENDED_PREFIX);
-        let (lane, mut start) = (self.shaped.lanes.iter().find(|lane| lane.target == name).unwrap(), 0);
-        let body = |row: &[u32]| {
-            let message = Received::index(
-                &lane.data[..row[1] as usize],
-                std::mem::replace(&mut start, row[1] as usize),
-            );
-            str::from_utf8(message.body.of(&lane.data)).unwrap()
-        };
-        lane.table.chunks(2).map(body).collect()
+        let (_, records) = self.outputs.iter().find(|(name, _)| name == target).unwrap();
+        (0..records.len())
+            .map(|record| str::from_utf8(records.amended(record).unwrap().body()).unwrap())
+            .collect()
     }
 
-    /// The JSON lines of a lane.
+    /// The JSON lines of a destination.
     pub fn lines(&self, target: &str) -> Vec<&str> {
         let lines: Vec<_> =
             self.records(target).iter().map(|(_, line)| line.strip_suffix('\n').unwrap()).collect();
@@ -267,12 +265,13 @@ impl Consumed {
     }
 
     pub fn reason(&self, index: u32) -> &str {
-        &self.shaped.rejections.iter().find(|rejection| rejection.index == index).expect("a rejection").reason
+        reason(self.shaped.rejections.iter().find(|rejection| rejection.index == index).expect("a rejection"))
+            .leak()
     }
 }
 
 /// Consumes `events` as sequence numbers 41 and up of partition 0.
-pub fn run(connector: &Connector, source: Source, events: &[Event]) -> Consumed {
+pub fn run(connector: &Configured, source: Source, events: &[Event]) -> Consumed {
     let (mut data, mut rows) = (Vec::new(), Vec::new());
     for (number, event) in (41..).zip(events) {
         let start = data.len();
@@ -286,14 +285,14 @@ pub fn run(connector: &Connector, source: Source, events: &[Event]) -> Consumed 
         data.extend(&event.sections);
         rows.push(Received::index(&data, start));
     }
-    let mut host = Recorder::default();
-    let shaped = connector.consume(&mut host, &source, "0", &data, bytemuck::cast_slice(&rows)).unwrap();
+    let mut host = Recorder { batch: (data.clone(), rows.clone()), ..Recorder::default() };
+    let (shaped, outputs) = connector.run(&mut host, source, Events { data: &data, rows: &rows });
     assert_eq!(shaped.verdicts.len(), events.len());
     assert_eq!(host.committed, [40 + events.len() as i64]);
-    Consumed { shaped, host }
+    Consumed { shaped, outputs, host }
 }
 
-/// Runs a consume function with these keys. Its lane is `f`.
+/// Runs a consume function with these keys. Its records go to `f`.
 pub fn consume(keys: Value, format: Format, events: &[Event]) -> Consumed {
     run(&function("consume", keys), Source::Function(("f".into(), format)), events)
 }

@@ -175,7 +175,7 @@ fn parameters_are_listed_in_order_of_first_use() {
         "partition_key": "((c))",
         "parameters": { "c": { "type": "string", "default": "k", "description": "The key" } },
     });
-    let listed = function("send_event", keys).functions().remove(0).parameters;
+    let listed = function("send_event", keys).configured().functions.remove(0).parameters;
     let summary: Vec<_> = listed
         .iter()
         .map(|p| (p.name.as_str(), p.required, p.default.as_deref(), p.kind.as_deref()))

@@ -1,4 +1,4 @@
-use hubcap_guest::contract::SecretFacts;
+use hubcap_settings::check::SecretFacts;
 use serde_json::{Value, json};
 
 use crate::support::*;

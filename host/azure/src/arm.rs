@@ -79,10 +79,10 @@ pub async fn list_consumer_groups(
         }));
         let Some(link) = page.next_link.filter(|link| !link.is_empty()) else { return Ok(groups) };
         url = url.join(&link).ok().filter(|next| next.origin() == url.origin()).ok_or_else(|| {
-            Error::Refused("ARM's nextLink leads to another host, which must not be sent the token".into())
+            Error::refused("ARM's nextLink leads to another host, which must not be sent the token")
         })?;
     }
-    Err(Error::Refused("ARM's pages of consumer groups never end".into()))
+    Err(Error::refused("ARM's pages of consumer groups never end"))
 }
 
 fn first_page(connection: &Connection, namespace_host: &str, hub: &str) -> Result<Url, Error> {
@@ -99,13 +99,13 @@ fn first_page(connection: &Connection, namespace_host: &str, hub: &str) -> Resul
         match name.unwrap_or_default().trim() {
             "" => missing.push(setting),
             name if name.chars().all(|c| c == '.' || c.is_control()) => {
-                return Err(Error::Invalid(format!("{setting} cannot be {name:?}")));
+                return Err(Error::invalid(format!("{setting} cannot be {name:?}")));
             }
             name => segments.extend(collection.split('/').chain([name])),
         }
     }
     if !missing.is_empty() {
-        return Err(Error::Invalid(format!(
+        return Err(Error::invalid(format!(
             "listing consumer groups needs {} and an Entra ID sign-in: a SAS key cannot do this, \
              because only Azure Resource Manager has the list",
             missing.join(", ")
@@ -133,7 +133,7 @@ async fn fetch(
         let (error, asked) = match get(url, connection, credential, network).await {
             Ok(reply) if reply.status().is_success() => {
                 return serde_json::from_slice(reply.body())
-                    .map_err(|_| Error::Transient("ARM's reply is not a list of consumer groups".into()));
+                    .map_err(|_| Error::retry("ARM's reply is not a list of consumer groups"));
             }
             Ok(reply) if reply.status() == StatusCode::Unauthorized && !token_replaced => {
                 token_replaced = true;
@@ -145,12 +145,12 @@ async fn fetch(
             }
             Err(error) => (error, None),
         };
-        if !matches!(error, Error::Transient(_)) || backoff.attempts() >= retry.limit {
+        if !matches!(error, Error::Retry(_)) || backoff.attempts() >= retry.limit {
             return Err(error);
         }
         let asked = asked.and_then(|wait| Duration::try_from(wait).ok()).unwrap_or_default();
         if asked > longest {
-            return Err(Error::Transient(format!("{error}; it asks for a wait of {} s", asked.as_secs())));
+            return Err(Error::retry(format!("{error}; it asks for a wait of {} s", asked.as_secs())));
         }
         tokio::time::sleep(backoff.next_delay().max(asked)).await;
     }
@@ -174,7 +174,7 @@ fn explain(reply: &RawResponse) -> Error {
     let text =
         http::one_line(&format!("ARM answered {} {}", reply.status(), words.collect::<Vec<_>>().join(": ")));
     let advice = match u16::from(reply.status()) {
-        _ if http::is_transient(reply.status()) => return Error::Transient(text),
+        _ if http::is_transient(reply.status()) => return Error::retry(text),
         401 => "check tenant_id and cloud",
         403 => {
             "give the identity the Reader role on the namespace, or another role with \
@@ -182,5 +182,5 @@ fn explain(reply: &RawResponse) -> Error {
         }
         _ => "check event_hub and the management settings subscription_id, resource_group and namespace_name",
     };
-    Error::Refused(format!("{text}; {advice}"))
+    Error::refused(format!("{text}; {advice}"))
 }

@@ -31,7 +31,7 @@ impl Certificate {
             password => password.map(Secret::read).transpose()?.unwrap_or_default(),
         };
         Self::parse(bundle.read_bytes()?.expose_secret(), password.expose_secret())
-            .map_err(|problem| Error::Invalid(format!("client_certificate ({bundle:?}) {problem}")))
+            .map_err(|problem| Error::invalid(format!("client_certificate ({bundle:?}) {problem}")))
     }
 
     fn parse(bytes: &[u8], password: &str) -> Result<Self, &'static str> {
@@ -74,7 +74,7 @@ impl Certificate {
         let mut signature = vec![0; self.key.public_modulus_len()];
         self.key
             .sign(&RSA_PKCS1_SHA256, &rand::SystemRandom::new(), signed.as_bytes(), &mut signature)
-            .map_err(|_| Error::Invalid("the key of client_certificate cannot sign".into()))?;
+            .map_err(|_| Error::invalid("the key of client_certificate cannot sign"))?;
         Ok(format!("{signed}.{}", encode(&signature)).into())
     }
 }

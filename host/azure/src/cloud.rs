@@ -56,7 +56,7 @@ pub fn authority(identity: &Identity) -> Result<Url, Error> {
     let mut url = token_recipient(setting, &address)
         .ok()
         .filter(|url| url.scheme() == "https")
-        .ok_or_else(|| Error::Invalid(format!("{setting} must look like https://host[:port]")))?;
+        .ok_or_else(|| Error::invalid(format!("{setting} must look like https://host[:port]")))?;
     url.set_path("");
     Ok(url)
 }
@@ -75,7 +75,7 @@ pub fn token_recipient(setting: &str, address: &str) -> Result<Url, Error> {
         .filter(|url| url.username().is_empty() && url.password().is_none())
         .filter(|url| url.query().is_none() && url.fragment().is_none())
         .ok_or_else(|| {
-            Error::Invalid(format!(
+            Error::invalid(format!(
                 "{setting} must look like https://host[:port], with no user or query; \
                  http:// is for loopback only"
             ))

@@ -11,7 +11,7 @@ use hubcap_settings::{Auth, Identity};
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::source::{Application, Proof, Source};
+use crate::source::{Application, Proof, TokenProvider};
 use crate::{Error, authority, default_chain};
 
 /// How long a token that is still valid is handed out after a failed renewal, at most.
@@ -40,7 +40,7 @@ struct Shared {
     identity: Identity,
     network: Network,
     /// Empty until the default chain has found what works. It then stays, so the identity never changes.
-    source: OnceLock<Source>,
+    source: OnceLock<TokenProvider>,
     tokens: Mutex<HashMap<String, Cached>>,
     signing_in: tokio::sync::Mutex<()>,
 }
@@ -55,14 +55,14 @@ impl Credential {
     pub fn new(identity: &Identity, network: &Network) -> Result<Self, Error> {
         let authority = authority(identity)?;
         let source = match identity.auth.unwrap_or_default() {
-            Auth::ServicePrincipal => OnceLock::from(Source::Application(Application::new(
+            Auth::ServicePrincipal => OnceLock::from(TokenProvider::Application(Application::new(
                 authority,
                 identity.tenant_id.as_deref().ok_or_else(|| missing("tenant_id"))?,
                 identity.client_id.as_deref().ok_or_else(|| missing("client_id"))?,
                 proof(identity)?,
             )?)),
             Auth::ManagedIdentity => {
-                OnceLock::from(Source::Managed { client_id: identity.client_id.clone() })
+                OnceLock::from(TokenProvider::Managed { client_id: identity.client_id.clone() })
             }
             Auth::DefaultCredential | Auth::ConnectionString => OnceLock::new(),
         };
@@ -90,7 +90,7 @@ impl Credential {
         let mut tokens = self.0.tokens.lock();
         let (token, reuse_for) = match (outcome, tokens.remove(scope)) {
             (Ok(token), _) => (token.clone(), token.remaining() / 2),
-            (Err(Error::Transient(problem)), Some(Cached { token, .. })) if !token.remaining().is_zero() => {
+            (Err(Error::Retry(problem)), Some(Cached { token, .. })) if !token.remaining().is_zero() => {
                 tracing::warn!("using the current token a little longer: {problem}");
                 (token.clone(), PAUSE_AFTER_FAILURE.min(token.remaining() / 4))
             }
@@ -135,12 +135,12 @@ fn proof(identity: &Identity) -> Result<Proof, Error> {
             Ok(Proof::Certificate { bundle, password: identity.client_certificate_password.clone() })
         }
         (None, None) => Err(missing("client_secret or client_certificate")),
-        (Some(_), Some(_)) => Err(Error::Invalid("set client_secret or client_certificate, not both".into())),
+        (Some(_), Some(_)) => Err(Error::invalid("set client_secret or client_certificate, not both")),
     }
 }
 
 fn missing(setting: &str) -> Error {
-    Error::Invalid(format!("auth = \"service_principal\" needs {setting}"))
+    Error::invalid(format!("auth = \"service_principal\" needs {setting}"))
 }
 
 impl std::fmt::Debug for Credential {

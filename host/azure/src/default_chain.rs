@@ -6,7 +6,7 @@ use hubcap_net::Network;
 use hubcap_settings::{Identity, Secret};
 
 use crate::cloud::variable;
-use crate::source::{Application, Proof, Source};
+use crate::source::{Application, Proof, TokenProvider};
 use crate::{Error, Token, authority};
 
 /// Outside Azure, a request to the virtual machine endpoint often gets no answer at all.
@@ -16,27 +16,29 @@ pub(crate) async fn sign_in(
     identity: &Identity,
     scope: &str,
     network: &Network,
-) -> Result<(Source, Token), Error> {
+) -> Result<(TokenProvider, Token), Error> {
     // An application that is set up and fails is reported: going on would sign in as somebody else.
     if let Some(application) = application(identity)? {
-        let source = Source::Application(application);
+        let source = TokenProvider::Application(application);
         return source.sign_in(scope, network).await.map(|token| (source, token));
     }
 
-    let managed =
-        Source::Managed { client_id: identity.client_id.clone().or_else(|| variable("AZURE_CLIENT_ID")) };
+    let managed = TokenProvider::Managed {
+        client_id: identity.client_id.clone().or_else(|| variable("AZURE_CLIENT_ID")),
+    };
     let attempt = managed.sign_in(scope, network);
     let outcome = if variable("IDENTITY_ENDPOINT").is_some() { attempt.await } else { probe(attempt).await };
     let no_managed_identity = match outcome {
         Ok(token) => return Ok((managed, token)),
-        Err(error @ Error::Transient(_)) => return Err(error),
+        Err(error @ Error::Retry(_)) => return Err(error),
         Err(error) => error,
     };
 
-    let cli = Source::Cli { tenant_id: identity.tenant_id.clone().or_else(|| variable("AZURE_TENANT_ID")) };
+    let cli =
+        TokenProvider::Cli { tenant_id: identity.tenant_id.clone().or_else(|| variable("AZURE_TENANT_ID")) };
     match cli.sign_in(scope, network).await {
         Ok(token) => Ok((cli, token)),
-        Err(no_cli) => Err(Error::Refused(format!(
+        Err(no_cli) => Err(Error::refused(format!(
             "the default credential found no identity: none of AZURE_CLIENT_SECRET, \
              AZURE_CLIENT_CERTIFICATE_PATH and AZURE_FEDERATED_TOKEN_FILE is set; {no_managed_identity}; {no_cli}"
         ))),
@@ -46,8 +48,8 @@ pub(crate) async fn sign_in(
 /// Tries an endpoint that may not exist, so that any failure means "not here".
 async fn probe(attempt: impl Future<Output = Result<Token, Error>>) -> Result<Token, Error> {
     match tokio::time::timeout(PROBE_DEADLINE, attempt).await {
-        Ok(outcome) => outcome.map_err(|error| Error::Refused(error.to_string())),
-        Err(_) => Err(Error::Refused("no managed identity endpoint answered".into())),
+        Ok(outcome) => outcome.map_err(Error::refused),
+        Err(_) => Err(Error::refused("no managed identity endpoint answered")),
     }
 }
 
@@ -72,7 +74,7 @@ fn application(identity: &Identity) -> Result<Option<Application>, Error> {
             variable(name).or(setting.clone())
         };
         found.ok_or_else(|| {
-            Error::Invalid(format!("the environment holds an Azure credential, but {name} is not set"))
+            Error::invalid(format!("the environment holds an Azure credential, but {name} is not set"))
         })
     };
     let (tenant_id, client_id) =
@@ -87,7 +89,7 @@ mod tests {
     #[tokio::test]
     async fn an_endpoint_that_is_silent_or_unreachable_lets_the_chain_go_on() {
         assert!(matches!(probe(std::future::pending()).await, Err(Error::Refused(_))));
-        let unreachable = async { Err(Error::Transient("no route".into())) };
-        assert_eq!(probe(unreachable).await.unwrap_err(), Error::Refused("no route".into()));
+        let unreachable = async { Err(Error::retry("no route")) };
+        assert_eq!(probe(unreachable).await.unwrap_err(), Error::refused("no route"));
     }
 }

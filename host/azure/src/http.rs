@@ -8,23 +8,24 @@ use azure_core::http::policies::{Policy, PolicyResult};
 use azure_core::http::{
     AsyncRawResponse, ClientOptions, HttpClient, RawResponse, Request, RetryOptions, StatusCode, Transport,
 };
+pub use hubcap_error::find;
 use hubcap_net::Network;
 
 use crate::Error;
 
 /// Sends one request and reads the whole reply. No error repeats the address's query, which may be a SAS.
 pub async fn send(network: &Network, request: &Request, deadline: Duration) -> Result<RawResponse, Error> {
-    let client = network.http().map_err(|error| Error::Invalid(hubcap_net::describe(&error)))?;
+    let client = network.http().map_err(|error| Error::invalid(hubcap_net::describe(&error)))?;
     let exchange = async { client.execute_request(request).await?.try_into_raw_response().await };
-    let problem = match tokio::time::timeout(deadline, exchange).await {
+    let error = match tokio::time::timeout(deadline, exchange).await {
         Ok(Ok(response)) => return Ok(response),
-        Ok(Err(error)) => match find::<reqwest::Error>(&error).map(std::error::Error::source) {
-            Some(Some(cause)) => hubcap_net::describe(cause),
-            _ => error.to_string(),
+        Ok(Err(error)) => match find::<reqwest::Error>(&error).and_then(std::error::Error::source) {
+            Some(cause) => hubcap_net::classify(hubcap_net::describe(cause), cause),
+            None => Error::retry(error),
         },
-        Err(_) => format!("no answer in {deadline:?}"),
+        Err(_) => Error::retry(format!("no answer in {deadline:?}")),
     };
-    Err(Error::Transient(format!("cannot reach {}: {problem}", request.url().origin().ascii_serialization())))
+    Err(error.context(format!("cannot reach {}", request.url().origin().ascii_serialization())))
 }
 
 /// Options for an SDK client whose every request is made, once, by `transport`.
@@ -44,12 +45,6 @@ where
     let (status, headers, body) =
         outcome.map_err(|error| azure_core::Error::new(ErrorKind::Other, error))?.deconstruct();
     Ok(AsyncRawResponse::from_bytes(status, headers, body))
-}
-
-/// The first cause of `error` that is an `E`.
-pub fn find<E: std::error::Error + 'static>(error: &azure_core::Error) -> Option<&E> {
-    std::iter::successors(std::error::Error::source(error), |cause| cause.source())
-        .find_map(|cause| cause.downcast_ref())
 }
 
 /// Whether a reply with this status may be different next time.

@@ -6,30 +6,15 @@
 pub mod arm;
 mod certificate;
 mod cloud;
+mod connection_string;
 mod credential;
 mod default_chain;
 pub mod http;
 mod source;
+pub mod storage_account;
 
 pub use cloud::{authority, storage_suffix, token_recipient};
 pub use credential::{Credential, Token};
 
-/// Why a call failed, sorted by what the caller should do. The text holds no secret.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// The configuration is wrong.
-    #[error("{0}")]
-    Invalid(String),
-    /// Azure said no, and will until someone changes a secret, a role or a setting.
-    #[error("{0}")]
-    Refused(String),
-    /// Trying again may work.
-    #[error("{0}")]
-    Transient(String),
-}
-
-impl From<hubcap_settings::SecretError> for Error {
-    fn from(error: hubcap_settings::SecretError) -> Self {
-        Self::Invalid(error.to_string())
-    }
-}
+pub use connection_string::{Access, ConnectionString, Endpoint};
+pub use hubcap_error::Error;

@@ -26,7 +26,7 @@ use crate::{Error, Token, http};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-pub(crate) enum Source {
+pub(crate) enum TokenProvider {
     Application(Application),
     Managed { client_id: Option<String> },
     Cli { tenant_id: Option<String> },
@@ -46,14 +46,13 @@ pub(crate) enum Proof {
     FederatedToken(Secret),
 }
 
-impl Source {
+impl TokenProvider {
     pub async fn sign_in(&self, scope: &str, network: &Network) -> Result<Token, Error> {
         let credential: Arc<dyn TokenCredential> = match self {
             Self::Application(application) => application.credential(network)?,
             Self::Managed { client_id } => {
                 // The endpoint is local to this machine, and its tokens must not pass through a proxy.
-                let direct =
-                    network.configured(None, None).map_err(|error| Error::Invalid(error.to_string()))?;
+                let direct = network.configured(None, None).map_err(Error::invalid)?;
                 let transport = SignIn { network: direct, judge: judge_managed };
                 ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
                     user_assigned_id: client_id
@@ -74,34 +73,33 @@ impl Source {
             Ok(Ok(token)) if !token.token.secret().is_empty() => {
                 Ok(Token { secret: token.token.secret().into(), expires_at: token.expires_on.into() })
             }
-            Ok(Ok(_)) => Err(Error::Transient(format!("sign-in with {self} gave no token"))),
+            Ok(Ok(_)) => Err(Error::retry(format!("sign-in with {self} gave no token"))),
             Ok(Err(error)) => Err(self.explain(&error)),
-            Err(_) => Err(Error::Transient(format!("sign-in with {self} timed out"))),
+            Err(_) => Err(Error::retry(format!("sign-in with {self} timed out"))),
         }
     }
 
     fn explain(&self, error: &azure_core::Error) -> Error {
-        let cause = http::find::<azure_core::Error>(error).unwrap_or(error);
+        let cause =
+            std::error::Error::source(error).and_then(http::find::<azure_core::Error>).unwrap_or(error);
         match http::find::<Error>(error) {
             Some(Error::Refused(reason)) => {
-                Error::Refused(format!("sign-in with {self} was refused: {reason}"))
+                Error::refused(format!("sign-in with {self} was refused: {reason}"))
             }
-            Some(Error::Transient(reason)) => {
-                Error::Transient(format!("sign-in with {self} failed: {reason}"))
-            }
+            Some(Error::Retry(reason)) => Error::retry(format!("sign-in with {self} failed: {reason}")),
             Some(invalid) => invalid.clone(),
             // The parser's message can quote the reply, and so the token.
             None if *cause.kind() == ErrorKind::DataConversion => {
-                Error::Transient(format!("sign-in with {self} gave a reply that is not a token"))
+                Error::retry(format!("sign-in with {self} gave a reply that is not a token"))
             }
             None => {
-                Error::Refused(format!("sign-in with {self} failed: {}", http::one_line(&cause.to_string())))
+                Error::refused(format!("sign-in with {self} failed: {}", http::one_line(&cause.to_string())))
             }
         }
     }
 }
 
-impl std::fmt::Display for Source {
+impl std::fmt::Display for TokenProvider {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Application(Application { client_id, proof, .. }) => {
@@ -127,10 +125,10 @@ impl Application {
         let is_label =
             |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
         if !tenant_id.split('.').all(is_label) {
-            return Err(Error::Invalid("tenant_id must be a directory's id or domain name".into()));
+            return Err(Error::invalid("tenant_id must be a directory's id or domain name"));
         }
         if client_id.is_empty() {
-            return Err(Error::Invalid("client_id is empty".into()));
+            return Err(Error::invalid("client_id is empty"));
         }
         Ok(Self { authority, tenant_id, client_id, proof })
     }
@@ -195,20 +193,20 @@ fn judge_entra(reply: &RawResponse) -> Error {
     let body: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
     let words = ["error_description", "message", "error"].iter().find_map(|key| body.get(key)?.as_str());
     let text = format!("HTTP {}: {}", reply.status(), http::one_line(words.unwrap_or("no reason given")));
-    if http::is_transient(reply.status()) { Error::Transient(text) } else { Error::Refused(text) }
+    if http::is_transient(reply.status()) { Error::retry(text) } else { Error::refused(text) }
 }
 
 fn judge_managed(reply: &RawResponse) -> Error {
     match (u16::from(reply.status()), judge_entra(reply)) {
         // A virtual machine's endpoint answers so while it is being updated.
-        (404 | 410, Error::Refused(text)) => Error::Transient(text),
+        (404 | 410, Error::Refused(text)) => Error::retry(text),
         (400, Error::Refused(text)) => {
-            Error::Refused(format!("{text} (is the identity assigned to this resource?)"))
+            Error::refused(format!("{text} (is the identity assigned to this resource?)"))
         }
         (_, error) => error,
     }
 }
 
 fn invalid(error: azure_core::Error) -> Error {
-    Error::Invalid(error.to_string())
+    Error::invalid(error)
 }

@@ -3,6 +3,8 @@
 //! They are a crate of their own so that a change to the host does not compile them again.
 //! The WIT files hold the documentation.
 
+pub mod packed;
+
 /// What a component's `connection` resource stands for.
 #[derive(Debug)]
 pub struct Label(pub String);
@@ -22,6 +24,6 @@ mod generated {
     });
 }
 
-pub use generated::exports::hubcap::connector::functions;
+pub use generated::exports::hubcap::connector::{consuming, lifecycle, queries, sending};
 pub use generated::hubcap::connector::{amqp, checkpoints, clock, log, management, types};
 pub use generated::{Connector, ConnectorPre};

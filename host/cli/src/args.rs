@@ -37,7 +37,7 @@ pub struct Global {
     /// Treats the configuration as untrusted, and allows only what this file grants
     #[arg(long, global = true, value_name = "FILE")]
     pub policy: Option<PathBuf>,
-    /// Runs this component in place of the built-in connector
+    /// Runs this component in place of the built-in connector; `builtin` also clears a stored swap
     #[arg(long, global = true, value_name = "FILE", env = "HUBCAP_COMPONENT")]
     pub component: Option<PathBuf>,
     /// Enables the functions that name this environment
@@ -246,7 +246,7 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Swap {
-    /// The new component
+    /// The new component: a file, or `builtin`
     #[arg(id = "candidate", value_name = "COMPONENT")]
     pub component: PathBuf,
     /// Only runs it on recent batches, and shows how its output differs

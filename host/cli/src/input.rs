@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use hubcap_wire::table::MAX_EVENT_BYTES;
+use hubcap_amqp::table::MAX_EVENT_BYTES;
 use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
 use rustix::io::retry_on_intr;
@@ -153,8 +153,10 @@ pub fn unreadable(error: &io::Error) -> Failure {
 }
 
 /// What to add to a summary, since a JSON document of many lines fails on each without saying why.
-pub fn hint(reason: &str) -> Option<&'static str> {
-    reason
-        .contains("parameters are not JSON")
-        .then_some("; --input takes one whole JSON object per line, as `jq -c` writes")
+pub fn hint(first: &Piece) -> &'static str {
+    let mut sample = first.lines.iter().take(16).filter_map(|line| first.data.get(line.clone()));
+    match sample.all(|line| serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok()) {
+        true => "",
+        false => "; --input takes one whole JSON object per line, as `jq -c` writes",
+    }
 }

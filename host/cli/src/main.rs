@@ -15,6 +15,7 @@ mod printer;
 mod readiness;
 mod session;
 mod signals;
+mod stderr;
 mod swapped;
 mod traces;
 
@@ -35,7 +36,9 @@ fn main() {
         }
         Err(error) => Err(Failure::running(error)),
     };
-    std::process::exit(outcome.map_or_else(Failure::report, |()| 0));
+    let code = outcome.map_or_else(Failure::report, |()| 0);
+    logging::flush();
+    std::process::exit(code);
 }
 
 /// One ordered stream gains nothing from more threads, and its bytes stay in one core's cache.

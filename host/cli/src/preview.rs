@@ -1,19 +1,19 @@
 //! Shows an event that is not going to be sent.
 
+use hubcap_amqp::message::{self, Correlation};
+use hubcap_amqp::{Value, code, json};
 use hubcap_host::client::OutgoingEvent;
-use hubcap_wire::message::{self, Correlation};
-use hubcap_wire::{Value, code, json};
 
 /// Appends one JSON line. The host has already checked the event's header.
 pub fn write_event(out: &mut Vec<u8>, event: &OutgoingEvent<'_>) {
     match str::from_utf8(event.body) {
         Ok(text) => {
             out.extend_from_slice(br#"{"body":"#);
-            json::string(out, text);
+            hubcap_json::write::string(out, text);
         }
         Err(_) => {
             out.extend_from_slice(br#"{"bodyBase64":"#);
-            json::base64(out, event.body);
+            hubcap_json::write::base64(out, event.body);
         }
     }
     for (name, text) in [("partitionKey", event.key), ("partitionId", event.partition)] {
@@ -38,7 +38,7 @@ pub fn write_event(out: &mut Vec<u8>, event: &OutgoingEvent<'_>) {
 
 fn member(out: &mut Vec<u8>, name: &str, value: Value<'_>) {
     out.push(b',');
-    json::string(out, name);
+    hubcap_json::write::string(out, name);
     out.push(b':');
     let _ = json::value(out, value);
 }

@@ -12,6 +12,13 @@ const CONNECTION_VARIABLE: &str = "EVENTHUB_CONNECTION_STRING";
 /// The function that a command adds for itself. No TOML bare key can collide with it.
 pub const OWN_FUNCTION: &str = "(command line)";
 
+/// Stands for the built-in connector wherever a component is named.
+pub const BUILTIN: &str = "builtin";
+
+pub async fn named_component(host: &Host, name: &Path) -> Outcome<Component> {
+    Ok(if name == BUILTIN { host.embedded().await? } else { host.compile_file(name).await? })
+}
+
 impl Global {
     fn config_file(&self) -> Option<PathBuf> {
         let usual = ["hubcap.toml", "hubcap.json"].into_iter().map(PathBuf::from);
@@ -78,10 +85,7 @@ impl Global {
 
     /// The component that was named, or else the built-in one.
     pub async fn base_component(&self, host: &Host) -> Outcome<Component> {
-        Ok(match &self.component {
-            Some(path) => host.compile_file(path).await?,
-            None => host.embedded().await?,
-        })
+        named_component(host, self.component.as_deref().unwrap_or(BUILTIN.as_ref())).await
     }
 
     pub fn builder(&self, host: &Host, config: Config, component: Component) -> Outcome<ConnectorBuilder> {
@@ -116,7 +120,8 @@ impl Global {
             {
                 "--event-hub".to_owned()
             }
-            _ if problem.file == CONNECTION_VARIABLE && problem.message.contains("needs `event_hub`") => {
+            // The only thing that the variable's connection can lack is its hub.
+            ["connections", _] if problem.file == CONNECTION_VARIABLE => {
                 problem.fix = "Name the hub with --event-hub.".into();
                 CONNECTION_VARIABLE.to_owned()
             }

@@ -1,14 +1,16 @@
 //! Keeps a swapped component in the state folder, so that a restart runs it again.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use hubcap_host::store::write_atomically;
 use hubcap_host::{Component, Config, Connector, Host};
 use serde::{Deserialize, Serialize};
 
 use crate::args::Global;
 use crate::failure::{Failure, Outcome};
+use crate::session::BUILTIN;
 
 const FORMAT_VERSION: u32 = 1;
 const RECORD: &str = "swap.json";
@@ -31,39 +33,37 @@ pub struct Swapped {
 }
 
 impl Swapped {
-    /// Loads `config` on the component that was last swapped in, with the one before it ready for a rollback.
-    pub async fn load(global: &Global, config: Config, wants_rollback: bool) -> Outcome<(Connector, Self)> {
+    /// Loads `config` on the component that was last swapped in, and for `run` with the one before it ready for a rollback.
+    pub async fn load(global: &Global, config: Config, is_run: bool) -> Outcome<(Connector, Self)> {
         let host = Host::new()?;
         let base = global.base_component(&host).await?;
-        let named_base = global.component.as_ref().map(|_| base.info().digest.clone());
+        let is_builtin = global.component.as_ref().is_some_and(|name| name == BUILTIN);
+        let named_base =
+            global.component.as_ref().filter(|_| !is_builtin).map(|_| base.info().digest.clone());
         let this = Self {
             folder: global.state_dir().join("components"),
             base,
             named_base,
             saving: Default::default(),
         };
-        let record = this.read()?;
-        let record = if this.named_base.is_none() || this.named_base == record.replaced {
-            record
-        } else {
-            Record::default()
-        };
-        let current = this.component(&host, record.current.as_deref()).await?;
-        if wants_rollback && record.current != record.previous {
-            let resume = async {
-                let previous = this.component(&host, record.previous.as_deref()).await?;
-                let connector = global.builder(&host, config.clone(), previous)?.load().await?;
-                connector.force(connector.prepare(Some(current.clone()), None).await?);
-                Outcome::Ok(connector)
-            };
-            match resume.await {
-                Ok(connector) => return Ok((connector, this)),
+        let record = if is_builtin { Record::default() } else { this.read()? };
+        let is_overridden = this.named_base.is_some() && this.named_base != record.replaced;
+        let record = if is_overridden { Record::default() } else { record };
+        let mut builder =
+            global.builder(&host, config, this.component(&host, record.current.as_deref()).await?)?;
+        if is_run && record.current != record.previous {
+            match this.component(&host, record.previous.as_deref()).await {
+                Ok(previous) => builder = builder.swapped_out(previous),
                 Err(error) => {
                     tracing::debug!(%error, "the version before the last swap cannot be kept for a rollback")
                 }
             }
         }
-        Ok((global.builder(&host, config, current)?.load().await?, this))
+        let connector = builder.load().await?;
+        if is_run && is_builtin {
+            this.save(&connector)?;
+        }
+        Ok((connector, this))
     }
 
     /// Records what `connector` runs now.
@@ -80,13 +80,13 @@ impl Swapped {
         let keep = |component: &Component| {
             let digest = &component.info().digest;
             if !is_base(component) && !self.file(digest).exists() {
-                replace(&self.file(digest), component.bytes())?;
+                write_atomically(&self.file(digest), component.bytes())?;
             }
             io::Result::Ok((!is_base(component)).then(|| digest.clone()))
         };
         let (current, previous) = (keep(&current)?, keep(&previous)?);
         let record = Record { version: FORMAT_VERSION, replaced: self.named_base.clone(), current, previous };
-        replace(&self.folder.join(RECORD), &serde_json::to_vec(&record)?)?;
+        write_atomically(&self.folder.join(RECORD), &serde_json::to_vec(&record)?)?;
         let kept: Vec<PathBuf> =
             record.current.iter().chain(&record.previous).map(|digest| self.file(digest)).collect();
         for path in std::fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path()) {
@@ -130,16 +130,7 @@ impl Swapped {
     fn unusable(&self, cause: &dyn std::fmt::Display) -> Failure {
         let folder = self.folder.display();
         Failure::Running(format!(
-            "the swapped component cannot be loaded: {cause}; remove {folder} to run without it"
+            "the swapped component cannot be loaded: {cause}; to remove the swap that {folder} keeps, start once with `--component builtin`"
         ))
     }
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    std::fs::File::open(folder)?.sync_all()
 }

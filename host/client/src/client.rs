@@ -50,18 +50,6 @@ impl ClientOptions {
     }
 }
 
-impl Endpoint {
-    /// The port that was written, or else the usual one.
-    pub fn port_for(&self, tls: bool, transport: Transport) -> u16 {
-        self.port.unwrap_or(match (transport, tls) {
-            (Transport::Tcp, true) => 5671,
-            (Transport::Tcp, false) => 5672,
-            (Transport::Websocket, true) => 443,
-            (Transport::Websocket, false) => 80,
-        })
-    }
-}
-
 /// What a client has done so far.
 #[derive(Debug, Default)]
 pub struct Counters {
@@ -81,7 +69,7 @@ struct Shared {
     options: ClientOptions,
     counters: Counters,
     line: Mutex<Line>,
-    management_turns: Semaphore,
+    management_permits: Semaphore,
 }
 
 struct Line {
@@ -104,7 +92,7 @@ impl Client {
             options,
             counters: Counters::default(),
             line: line.into(),
-            management_turns: Semaphore::new(MANAGEMENT_READS_AT_ONCE),
+            management_permits: Semaphore::new(MANAGEMENT_READS_AT_ONCE),
         }))
     }
 
@@ -152,7 +140,7 @@ impl Client {
     pub fn may_retry(&self, error: &Error, backoff: &Backoff) -> bool {
         let never_reached = self.counters().connections.load(Ordering::Relaxed) == 0;
         let hopeless = never_reached && error.kind == ErrorKind::Unreachable;
-        error.can_pass() && !hopeless && backoff.attempts() < self.options().retry.limit
+        error.is_retryable() && !hopeless && backoff.attempts() < self.options().retry.limit
     }
 
     pub(crate) async fn retrying<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Error>
@@ -173,7 +161,8 @@ impl Client {
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>, Error> {
         let asked_at = Instant::now();
         let mut line = self.0.line.lock().await;
-        if let Some(connection) = line.connection.as_ref().filter(|connection| !connection.lifeline.is_cut())
+        if let Some(connection) =
+            line.connection.as_ref().filter(|connection| !connection.close_signal.is_closed())
         {
             return Ok(connection.clone());
         }
@@ -200,8 +189,8 @@ impl Client {
         }
     }
 
-    pub(crate) async fn management_turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.0.management_turns.acquire().await.ok()
+    pub(crate) async fn management_permit(&self) -> Option<SemaphorePermit<'_>> {
+        self.0.management_permits.acquire().await.ok()
     }
 
     /// The service's own text does not always say which name was wrong.

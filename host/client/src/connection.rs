@@ -9,14 +9,14 @@ use fe2o3_amqp::session::{Session, SessionHandle};
 use fe2o3_amqp_types::definitions::Fields;
 use tokio::sync::{Mutex, OnceCell, RwLock};
 
-use crate::pump::{self, Lifeline};
+use crate::pump::{self, CloseSignal};
 use crate::request::RequestLink;
 use crate::send::SenderLinks;
 use crate::sessions::Sessions;
 use crate::tokens::Tokens;
 use crate::{ClientOptions, Error, ErrorKind, FRAME_BYTES, socket};
 
-const GOODBYE: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Connection {
     pub tokens: Arc<Tokens>,
@@ -24,19 +24,19 @@ pub(crate) struct Connection {
     pub senders: Mutex<SenderLinks>,
     /// Held for writing by a request that must be the only one in flight.
     pub sending: RwLock<()>,
-    pub lifeline: Arc<Lifeline>,
+    pub close_signal: Arc<CloseSignal>,
     handle: Mutex<ConnectionHandle<()>>,
     control: Mutex<SessionHandle<()>>,
     management: OnceCell<RequestLink>,
     timeout: Duration,
-    _cut_on_drop: CutOnDrop,
+    _close_on_drop: CloseOnDrop,
 }
 
-struct CutOnDrop(Arc<Lifeline>);
+struct CloseOnDrop(Arc<CloseSignal>);
 
-impl Drop for CutOnDrop {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        self.0.cut(Error::interrupted("the connection was closed"));
+        self.0.close(Error::interrupted("the connection was closed"));
     }
 }
 
@@ -50,11 +50,11 @@ impl Connection {
     }
 
     async fn open_now(options: &ClientOptions) -> Result<Self, Error> {
-        let lifeline = Arc::<Lifeline>::default();
-        let cut_on_drop = CutOnDrop(lifeline.clone());
+        let close_signal = Arc::<CloseSignal>::default();
+        let close_on_drop = CloseOnDrop(close_signal.clone());
         let idle = options.reconnect.idle_timeout_ms;
         let socket = socket::open(options).await?;
-        let (stream, sessions) = pump::start(socket, Duration::from_millis(idle), lifeline.clone());
+        let (stream, sessions) = pump::start(socket, Duration::from_millis(idle), close_signal.clone());
         let handshake = async {
             let about = [("product", "hubcap"), ("version", env!("CARGO_PKG_VERSION"))];
             let mut handle = fe2o3_amqp::Connection::builder()
@@ -74,17 +74,17 @@ impl Connection {
                     other => Error::interrupted(other),
                 })?;
             let mut control = Session::begin(&mut handle).await.map_err(Error::interrupted)?;
-            let cbs = RequestLink::attach(&mut control, "$cbs", lifeline.clone()).await?;
+            let cbs = RequestLink::attach(&mut control, "$cbs", close_signal.clone()).await?;
             Ok::<_, Error>((handle, control, cbs))
         };
         let (host, port) = options.address();
         let (handle, control, cbs) = handshake
             .await
-            .map_err(|error| lifeline.cut(error).context(format!("opening AMQP to {host}:{port}")))?;
+            .map_err(|error| close_signal.close(error).context(format!("opening AMQP to {host}:{port}")))?;
 
         let timeout = Duration::from_millis(options.retry.request_timeout_ms);
         let tokens = Arc::new(Tokens::new(cbs, options.credential.clone(), timeout));
-        let (renewing, alive) = (tokens.clone(), lifeline.clone());
+        let (renewing, alive) = (tokens.clone(), close_signal.clone());
         tokio::spawn(async move {
             tokio::select! { () = renewing.renew() => {}, _ = alive.ended() => {} }
         });
@@ -93,12 +93,12 @@ impl Connection {
             sessions,
             senders: Mutex::default(),
             sending: RwLock::default(),
-            lifeline,
+            close_signal,
             handle: handle.into(),
             control: control.into(),
             management: OnceCell::new(),
             timeout,
-            _cut_on_drop: cut_on_drop,
+            _close_on_drop: close_on_drop,
         })
     }
 
@@ -108,9 +108,9 @@ impl Connection {
         tokio::select! {
             biased;
             result = exchange => result,
-            cause = self.lifeline.ended() => Err(cause),
+            cause = self.close_signal.ended() => Err(cause),
             () = tokio::time::sleep(self.timeout) => {
-                Err(self.lifeline.cut(Error::interrupted(format!("the hub did not answer within {:?}", self.timeout))))
+                Err(self.close_signal.close(Error::interrupted(format!("the hub did not answer within {:?}", self.timeout))))
             }
         }
     }
@@ -121,11 +121,11 @@ impl Connection {
         audience: &str,
         exchange: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        self.bounded(exchange).await.inspect_err(|error| self.doubt_token(audience, error))
+        self.bounded(exchange).await.inspect_err(|error| self.invalidate_token(audience, error))
     }
 
     /// Makes the next use of `audience` put a fresh token, if `error` says that the one in force is no good.
-    pub fn doubt_token(&self, audience: &str, error: &Error) {
+    pub fn invalidate_token(&self, audience: &str, error: &Error) {
         if error.kind == ErrorKind::Unauthorized {
             self.tokens.forget(audience);
         }
@@ -137,8 +137,12 @@ impl Connection {
             let this = self.clone();
             let attach = tokio::spawn(async move {
                 let attach = || async {
-                    RequestLink::attach(&mut *this.control.lock().await, "$management", this.lifeline.clone())
-                        .await
+                    RequestLink::attach(
+                        &mut *this.control.lock().await,
+                        "$management",
+                        this.close_signal.clone(),
+                    )
+                    .await
                 };
                 this.bounded(this.management.get_or_try_init(attach)).await.map(|_| ())
             });
@@ -147,10 +151,11 @@ impl Connection {
         self.management.get().ok_or_else(|| Error::interrupted("the management link was lost"))
     }
 
-    /// Says goodbye, so that whatever is still in the outbox reaches the hub.
+    /// Sends `close`, so that whatever is still in the outbox reaches the hub.
     pub async fn close(&self) {
-        if !self.lifeline.is_cut() {
-            let _ = tokio::time::timeout(GOODBYE, async { self.handle.lock().await.close().await }).await;
+        if !self.close_signal.is_closed() {
+            let _ =
+                tokio::time::timeout(CLOSE_TIMEOUT, async { self.handle.lock().await.close().await }).await;
         }
     }
 }

@@ -1,9 +1,9 @@
-//! What went wrong, by what can be done about it.
+//! The conditions that Event Hubs reports, and the class of each.
 
 use fe2o3_amqp::connection::ConnectionStopReason;
 use fe2o3_amqp::link::{DetachError, LinkStateError, SendError, SenderAttachError, SessionStopReason};
 use fe2o3_amqp_types::definitions;
-use hubcap_wire::{Malformed, Reader, Value, code};
+use hubcap_amqp::{Malformed, Reader, Value, code};
 
 use crate::performative::field_after;
 
@@ -15,6 +15,8 @@ pub struct Error {
     pub kind: ErrorKind,
     /// The cause, for a person.
     pub message: String,
+    /// What failed beneath the client, if anything did.
+    pub source: Option<hubcap_error::Error>,
 }
 
 /// The kinds of [`Error`].
@@ -22,6 +24,8 @@ pub struct Error {
 pub enum ErrorKind {
     /// The settings or the request are wrong.
     Invalid,
+    /// The policy does not grant the address.
+    Denied,
     /// No connection could be made.
     Unreachable,
     /// A link or connection was lost, or the service had a fault of its own.
@@ -49,11 +53,11 @@ pub enum ErrorKind {
 impl Error {
     /// An error of `kind`.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), source: None }
     }
 
     /// Whether the same request may succeed if it is only tried again.
-    pub fn can_pass(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         matches!(self.kind, ErrorKind::Unreachable | ErrorKind::Interrupted | ErrorKind::Busy)
     }
 
@@ -98,7 +102,7 @@ impl Error {
     }
 
     /// Why the hub sent this `detach` or `end`.
-    pub(crate) fn of_goodbye(performative: u64, mut body: Reader<'_>) -> Result<Self, Malformed> {
+    pub(crate) fn from_detach(performative: u64, mut body: Reader<'_>) -> Result<Self, Malformed> {
         let mut fields = body.list()?;
         match performative {
             code::DETACH => Self::read(field_after(&mut fields, 2)?, "the hub detached the link"),
@@ -127,6 +131,30 @@ fn without_signatures(description: &str) -> String {
     let quotes_token = |word: &str| word.contains("sig=") || word.contains("eyJ");
     let words = description.split_whitespace().map(|word| if quotes_token(word) { "[token]" } else { word });
     words.collect::<Vec<_>>().join(" ")
+}
+
+impl From<hubcap_error::Error> for Error {
+    fn from(error: hubcap_error::Error) -> Self {
+        let kind = match error {
+            hubcap_error::Error::Invalid(_) => ErrorKind::Invalid,
+            hubcap_error::Error::Denied(_) => ErrorKind::Denied,
+            _ if error.is_retryable() => ErrorKind::Interrupted,
+            _ => ErrorKind::Refused,
+        };
+        Self { kind, message: error.to_string(), source: Some(error) }
+    }
+}
+
+impl From<Error> for hubcap_error::Error {
+    fn from(error: Error) -> Self {
+        let class = match error.kind {
+            ErrorKind::Invalid => Self::Invalid,
+            ErrorKind::Denied => Self::Denied,
+            _ if error.is_retryable() => Self::Retry,
+            _ => Self::Refused,
+        };
+        class(hubcap_error::Cause::of(error))
+    }
 }
 
 impl From<Malformed> for Error {

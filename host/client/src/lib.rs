@@ -5,7 +5,6 @@
 
 mod client;
 mod connection;
-mod connection_string;
 mod error;
 mod management;
 mod outbox;
@@ -21,12 +20,13 @@ mod token;
 mod tokens;
 
 pub use client::{Client, ClientOptions, Counters};
-pub use connection_string::{ConnectionString, Endpoint};
 pub use error::{Error, ErrorKind};
-pub use hubcap_wire::Event;
+pub use hubcap_amqp::Event;
+pub use hubcap_azure::{ConnectionString, Endpoint};
+pub use hubcap_error::SendStatus;
 pub use management::{HubInfo, PartitionInfo};
 pub use receive::{Budget, EventBatch, Position, ReceiveOptions, Receiver};
-pub use send::{Failure, Fate, OutgoingBatch, OutgoingEvent, Patience, Producer, Receipt, SendReport};
+pub use send::{Failure, OutgoingBatch, OutgoingEvent, Producer, Receipt, RetryPolicy, SendReport};
 pub use token::{SharedAccess, Token, TokenKind, TokenSource};
 
 /// The largest frame that a hub may send. Session windows count frames, so a small frame lets a

@@ -75,7 +75,7 @@ impl Client {
         let hub = self.options().hub.as_str();
         let audience = self.options().audience(hub);
         let attempt = || async {
-            let _turn = self.management_turn().await;
+            let _permit = self.management_permit().await;
             let connection = self.connection().await?;
             let exchange = async {
                 let token = connection.tokens.ensure(&audience).await?;

@@ -1,6 +1,6 @@
 //! The frames that sending and receiving sessions have in common.
 
-use hubcap_wire::{Items, Malformed, Value, code, frame, write};
+use hubcap_amqp::{Items, Malformed, Value, code, frame, write};
 
 /// Each session has one link.
 pub(crate) const HANDLE: u32 = 0;

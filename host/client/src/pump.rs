@@ -7,8 +7,8 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hubcap_wire::frame::{self, Frame, Unit};
-use hubcap_wire::{Reader, code};
+use hubcap_amqp::frame::{self, Frame, Unit};
+use hubcap_amqp::{Reader, code};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream, Join};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -26,34 +26,34 @@ const HEARTBEAT: [u8; 8] = [0, 0, 0, 8, 2, frame::AMQP, 0, 0];
 
 /// Whether a connection is alive, and if not, why.
 #[derive(Debug, Default)]
-pub(crate) struct Lifeline {
+pub(crate) struct CloseSignal {
     cause: OnceLock<Error>,
     ended: CancellationToken,
 }
 
-impl Lifeline {
+impl CloseSignal {
     /// Ends the connection, and returns the first cause that was given.
-    pub fn cut(&self, cause: Error) -> Error {
+    pub fn close(&self, cause: Error) -> Error {
         let first = self.cause.get_or_init(|| cause).clone();
         self.ended.cancel();
         first
     }
 
-    pub fn is_cut(&self) -> bool {
+    pub fn is_closed(&self) -> bool {
         self.cause.get().is_some()
     }
 
     pub async fn ended(&self) -> Error {
         self.ended.cancelled().await;
-        self.cut(Error::interrupted("the connection was closed"))
+        self.close(Error::interrupted("the connection was closed"))
     }
 }
 
-/// Starts pumping until `lifeline` is cut. Returns the library's stream and our own sessions.
+/// Starts pumping until `close_signal` is cut. Returns the library's stream and our own sessions.
 pub(crate) fn start(
     socket: Box<dyn Stream>,
     idle_timeout: Duration,
-    lifeline: Arc<Lifeline>,
+    close_signal: Arc<CloseSignal>,
 ) -> (Join<DuplexStream, LibraryWriter>, Arc<Sessions>) {
     let outbox = Arc::<Outbox>::default();
     let sessions = Arc::new(Sessions::new(outbox.clone()));
@@ -78,9 +78,9 @@ pub(crate) fn start(
             biased;
             Err(error) = outbox.write_to(writes) => lost(error),
             Err(error) = inbound.run(reads) => error,
-            cause = lifeline.ended() => cause,
+            cause = close_signal.ended() => cause,
         };
-        pumped.fail_all(&lifeline.cut(cause));
+        pumped.fail_all(&close_signal.close(cause));
     });
     (stream, sessions)
 }

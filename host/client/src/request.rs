@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Error;
-use crate::pump::Lifeline;
+use crate::pump::CloseSignal;
 
 type Reply = Message<Body<Value>>;
 type Waiting = Mutex<HashMap<String, oneshot::Sender<Reply>>>;
@@ -24,7 +24,7 @@ pub(crate) struct RequestLink {
     sender: tokio::sync::Mutex<Sender>,
     reply_to: String,
     waiting: Arc<Waiting>,
-    lifeline: Arc<Lifeline>,
+    close_signal: Arc<CloseSignal>,
     _replies: AbortOnDropHandle<()>,
 }
 
@@ -32,7 +32,7 @@ impl RequestLink {
     pub async fn attach(
         session: &mut SessionHandle<()>,
         node: &str,
-        lifeline: Arc<Lifeline>,
+        close_signal: Arc<CloseSignal>,
     ) -> Result<Self, Error> {
         let id = uuid::Uuid::new_v4();
         // Servers find the reply link by its name or by its target, so the two are the same.
@@ -41,12 +41,12 @@ impl RequestLink {
         let receiver = Receiver::builder().name(&reply_to).source(node).target(&reply_to).auto_accept(true);
         let receiver = receiver.attach(session).await.map_err(Error::interrupted)?;
         let waiting = Arc::<Waiting>::default();
-        let replies = tokio::spawn(hand_out_replies(receiver, waiting.clone(), lifeline.clone()));
+        let replies = tokio::spawn(hand_out_replies(receiver, waiting.clone(), close_signal.clone()));
         Ok(Self {
             sender: sender.into(),
             reply_to,
             waiting,
-            lifeline,
+            close_signal,
             _replies: AbortOnDropHandle::new(replies),
         })
     }
@@ -68,13 +68,13 @@ impl RequestLink {
             .build();
         let delivery = self.sender.lock().await.send_batchable(request).await;
         // A node has one pair of links per connection, so losing it costs the connection.
-        let delivery = delivery.map_err(|error| self.lifeline.cut(error.into()))?;
+        let delivery = delivery.map_err(|error| self.close_signal.close(error.into()))?;
         let refusal = async {
             match delivery.await {
                 Ok(Outcome::Rejected(rejected)) => rejected
                     .error
                     .map_or_else(|| Error::interrupted("the hub rejected a request"), Error::from),
-                Err(error) => self.lifeline.cut(error.into()),
+                Err(error) => self.close_signal.close(error.into()),
                 Ok(_) => std::future::pending().await,
             }
         };
@@ -85,12 +85,14 @@ impl RequestLink {
     }
 }
 
-async fn hand_out_replies(mut receiver: Receiver, waiting: Arc<Waiting>, lifeline: Arc<Lifeline>) {
+async fn hand_out_replies(mut receiver: Receiver, waiting: Arc<Waiting>, close_signal: Arc<CloseSignal>) {
     loop {
         let reply: Reply = match receiver.recv::<Body<Value>>().await {
             Ok(delivery) => delivery.into_message(),
             Err(error) => {
-                return drop(lifeline.cut(Error::interrupted(format!("a reply link was lost: {error}"))));
+                return drop(
+                    close_signal.close(Error::interrupted(format!("a reply link was lost: {error}"))),
+                );
             }
         };
         if let Some(MessageId::String(id)) = reply.properties.as_ref().and_then(|p| p.correlation_id.as_ref())
@@ -131,5 +133,5 @@ pub(crate) fn text(value: &Value) -> Option<String> {
 
 /// Any integer or timestamp: servers differ in the widths that they write.
 pub(crate) fn integer(value: &Value) -> Option<i64> {
-    hubcap_wire::Reader::new(&serde_amqp::to_vec(value).ok()?).read().ok()?.integer()
+    hubcap_amqp::Reader::new(&serde_amqp::to_vec(value).ok()?).read().ok()?.integer()
 }

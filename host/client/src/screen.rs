@@ -3,8 +3,8 @@
 
 use std::collections::HashMap;
 
-use hubcap_wire::frame::{Frame, Transfer};
-use hubcap_wire::{Malformed, Reader, Value, code};
+use hubcap_amqp::frame::{Frame, Transfer};
+use hubcap_amqp::{Malformed, Reader, Value, code};
 
 const DEEPEST: u8 = 16;
 const LARGEST_REPLIES: usize = 1 << 20;
@@ -71,7 +71,7 @@ mod tests {
         assert_eq!(check(transfer(0x42, &[0, 0x53, 0x77, 0x40])), Ok(()));
         let hidden_in_an_empty_list = [0, 0x53, 0x73, 0xc0, 5, 0, 0, 0x53, 0x77, 0x40];
         assert!(check(transfer(0x42, &hidden_in_an_empty_list)).is_err());
-        assert!(hubcap_wire::message::check_header(&hidden_in_an_empty_list).is_err());
+        assert!(hubcap_amqp::message::check_header(&hidden_in_an_empty_list).is_err());
         assert_eq!(check(transfer(0x41, &[0, 0x53, 0x77].repeat(2000))), Ok(()));
         assert_eq!(check(transfer(0x42, &[0x40])), Err(Malformed("values are nested too deeply")));
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hubcap_wire::{Malformed, Reader, code};
+use hubcap_amqp::{Malformed, Reader, code};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 

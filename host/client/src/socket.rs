@@ -10,8 +10,10 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 pub(crate) async fn open(options: &ClientOptions) -> Result<Box<dyn Stream>, Error> {
     let (host, port) = options.address();
-    let unreachable = |step: &str, cause: &dyn std::error::Error| {
-        Error::new(ErrorKind::Unreachable, format!("{step} {host}:{port}: {}", hubcap_net::describe(cause)))
+    let unreachable = |step: &str, cause: &(dyn std::error::Error + 'static)| {
+        let message = format!("{step} {host}:{port}: {}", hubcap_net::describe(cause));
+        let error = Error::from(hubcap_net::classify(message, cause));
+        if error.is_retryable() { Error { kind: ErrorKind::Unreachable, ..error } } else { error }
     };
     let network = &options.network;
     let dial = || async {
@@ -23,13 +25,7 @@ pub(crate) async fn open(options: &ClientOptions) -> Result<Box<dyn Stream>, Err
         if secured.is_err() && host != options.namespace.host {
             secured = network.secure(dial().await?, &options.namespace.host).await.or(secured);
         }
-        Box::new(secured.map_err(|error| {
-            let mut error = unreachable("TLS failed with", &error);
-            if error.message.contains("UnknownIssuer") {
-                error.message += "; to trust a private authority, name its certificate in ca_file";
-            }
-            error
-        })?)
+        Box::new(secured.map_err(|error| unreachable("TLS failed with", &error))?)
     } else {
         Box::new(dial().await?)
     };

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::connection_string::Access;
 use crate::{ConnectionString, Error, ErrorKind};
+use hubcap_azure::Access;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);

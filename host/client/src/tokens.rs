@@ -67,8 +67,8 @@ impl Tokens {
 
     async fn renew_one(&self, audience: &str) {
         let left = self.held.lock().get(audience).map(|held| remaining(&held.token)).unwrap_or_default();
-        let patience = (left / 2).min(self.timeout).max(Duration::from_secs(1));
-        let renewed = tokio::time::timeout(patience, self.put(audience)).await;
+        let retry_policy = (left / 2).min(self.timeout).max(Duration::from_secs(1));
+        let renewed = tokio::time::timeout(retry_policy, self.put(audience)).await;
         let Err(error) = renewed.unwrap_or_else(|_| Err(Error::interrupted("the hub did not answer"))) else {
             return;
         };

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use hubcap_client::{Client, ClientOptions, ConnectionString, OutgoingBatch, Patience, SharedAccess};
+use hubcap_amqp::table::{Outgoing, Span};
+use hubcap_client::{Client, ClientOptions, ConnectionString, OutgoingBatch, RetryPolicy, SharedAccess};
 use hubcap_emulator::{Emulator, Refusal, SendFate};
 use hubcap_settings::Secret;
-use hubcap_wire::table::{Outgoing, Span};
 
 fn client_of(emulator: &Emulator) -> Client {
     let text = emulator.connection_string();
@@ -34,7 +34,7 @@ async fn a_throttled_send_waits_at_least_as_long_as_asked_and_is_counted() {
     let client = client_of(&emulator);
     let row = Outgoing { body: Span::between(0, 1), ..Outgoing::default() };
 
-    let (producer, started) = (client.producer(Patience::Limited), Instant::now());
+    let (producer, started) = (client.producer(RetryPolicy::Limited), Instant::now());
     let report = producer.submit(OutgoingBatch::new(b"x".into(), vec![row]).unwrap()).await;
 
     assert!(started.elapsed() >= Duration::from_secs(2));
@@ -59,7 +59,7 @@ fn events(keys_and_bodies: &[(&str, &str)]) -> OutgoingBatch {
 async fn a_detach_for_one_oversized_request_rejects_no_other() {
     let emulator = Emulator::builder().hub("readings", 1).start().await.unwrap();
     emulator.script_sends([SendFate::Detach(Refusal::new("amqp:link:message-size-exceeded", "too large"))]);
-    let producer = client_of(&emulator).producer(Patience::Limited);
+    let producer = client_of(&emulator).producer(RetryPolicy::Limited);
     let report = producer.submit(events(&[("a", "1"), ("b", "2"), ("c", "3")])).await;
     assert_eq!((report.sent, report.failures), (3, Vec::new()));
 }
@@ -68,7 +68,7 @@ async fn a_detach_for_one_oversized_request_rejects_no_other() {
 async fn a_pipelines_keyless_events_keep_their_order_through_a_retry() {
     let emulator = Emulator::builder().hub("readings", 1).start().await.unwrap();
     emulator.script_sends([SendFate::Release]);
-    let producer = client_of(&emulator).producer(Patience::Endless(Arc::new(|_| {})));
+    let producer = client_of(&emulator).producer(RetryPolicy::Endless(Arc::new(|_| {})));
     let bodies = ["1", "2", "3"].map(|digit| digit.repeat(600_000));
     producer.submit(events(&bodies.each_ref().map(|body| ("", body.as_str())))).await;
     let stored = emulator.all_events("readings").unwrap();

@@ -1,6 +1,6 @@
 //! Where settings lead, when the address is inside a secret or spread over several keys.
 
-use hubcap_client::{ConnectionString, Endpoint};
+use hubcap_azure::{ConnectionString, Endpoint};
 use hubcap_settings::{Auth, Connection, Iceberg, Secret, Transport};
 use secrecy::ExposeSecret;
 use url::Url;
@@ -31,7 +31,8 @@ impl HubAddress {
             Auth::ConnectionString => {
                 let secret = connection.connection_string.as_ref().ok_or("connection_string is missing")?;
                 let text = secret.read().map_err(|error| error.to_string())?;
-                let parsed = ConnectionString::parse(text.expose_secret()).map_err(|error| error.message)?;
+                let parsed =
+                    ConnectionString::parse(text.expose_secret()).map_err(|error| error.to_string())?;
                 (parsed.endpoint.clone(), Some(parsed))
             }
             _ => {
@@ -87,5 +88,5 @@ pub fn warehouse_endpoint(table: &Iceberg) -> Result<Url, String> {
 pub(crate) fn storage_endpoint(connection_string: Secret) -> Result<Url, String> {
     let mut connection = Connection::default();
     connection.checkpoint.connection_string = Some(connection_string);
-    hubcap_store::blob_endpoint(&connection).map_err(|error| error.to_string())
+    hubcap_azure::storage_account::blob_endpoint(&connection).map_err(|error| error.to_string())
 }

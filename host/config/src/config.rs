@@ -6,7 +6,7 @@ use hubcap_settings::{Catalog, Destination, Function, Identity, Secret, Settings
 use serde_json::{Value, json};
 
 use crate::redact::{self, Redacted, Unset};
-use crate::source::Source;
+use crate::source::SourceFile;
 use crate::{Policy, Problem, Problems, reach, rules, usable};
 
 /// The largest configuration or policy.
@@ -15,7 +15,7 @@ pub const MAX_CONFIG_BYTES: usize = 1 << 20;
 /// A configuration in TOML, or the same shape in JSON.
 #[derive(Clone)]
 pub struct Config {
-    source: Source,
+    source: SourceFile,
     value: Value,
     path: Option<PathBuf>,
     base: PathBuf,
@@ -30,21 +30,21 @@ impl std::fmt::Debug for Config {
 impl Config {
     /// Reads a file. Paths in it are relative to its folder.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Problems> {
-        let (source, path) = (Source::read(path.as_ref())?, path.as_ref());
+        let (source, path) = (SourceFile::read(path.as_ref())?, path.as_ref());
         let base = path.parent().map(Path::to_path_buf).unwrap_or_default();
         Ok(Self { value: source.parse()?, source, path: Some(path.to_owned()), base })
     }
 
     /// Reads text. Paths in it are relative to the working folder.
     pub fn parse(text: &str) -> Result<Self, Problems> {
-        let source = Source::new("configuration", text)?;
+        let source = SourceFile::new("configuration", text)?;
         Ok(Self { value: source.parse()?, source, path: None, base: PathBuf::new() })
     }
 
     /// A configuration of one connection, named `default`, whose connection string is in `variable`.
     pub fn from_env(variable: &str) -> Self {
         let value = json!({ "connections": { "default": { "connection_string": { "env": variable } } } });
-        Self { source: Source::empty(variable), value, path: None, base: PathBuf::new() }
+        Self { source: SourceFile::empty(variable), value, path: None, base: PathBuf::new() }
     }
 
     /// The file that it was read from.
@@ -87,6 +87,13 @@ impl Config {
         redact::redact(&self.value, &self.base, policy, unset)
     }
 
+    /// Whether `other` has the same keys and values, and reads its paths from the same folder.
+    pub fn means_the_same(&self, other: &Self) -> bool {
+        // As text, since the order of `fields` matters.
+        let text = |config: &Self| config.value.to_string();
+        self.base == other.base && text(self) == text(other)
+    }
+
     /// Places each `(path, message, fix)` in the file.
     pub fn locate(&self, found: impl IntoIterator<Item = (Vec<String>, String, String)>) -> Vec<Problem> {
         self.source.locate(found)
@@ -97,7 +104,7 @@ impl Config {
         // The library's message would quote the value, which may be a secret.
         let mut settings: Settings = serde::Deserialize::deserialize(&self.value).map_err(|_| {
             let message = "a value has the wrong type or is missing".into();
-            self.source.problem(None, &[], message, "run `hubcap validate` with the built-in connector")
+            self.source.problem(None, &[], message, "run `hubcap validate`")
         })?;
         anchor(&mut settings, &self.base);
         Ok(settings)
@@ -111,11 +118,6 @@ impl Config {
     /// Where `settings` would lose, repeat or expose events, whichever connector runs them.
     pub fn hazards(&self, settings: &Settings, redacted: &Redacted) -> Vec<Problem> {
         self.locate(rules::hazards(settings, &redacted.secrets))
-    }
-
-    /// The unknown keys and names. The built-in connector reports these itself, with suggestions.
-    pub fn unknowns(&self, settings: &Settings, redacted: &Redacted) -> Vec<Problem> {
-        self.locate(rules::unknowns(settings, &redacted.unknown_keys))
     }
 
     /// What only the host can find wrong with `settings`, and would otherwise find at first use.

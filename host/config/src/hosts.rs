@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hubcap_client::Endpoint;
+use hubcap_azure::Endpoint;
 use hubcap_net::{Lookup, Resolver, is_public};
 
 use crate::REFUSED;
@@ -105,10 +105,10 @@ impl Resolver for GuardedResolver {
                 None => Ok(addresses),
                 Some(address) => Err(io::Error::new(
                     io::ErrorKind::PermissionDenied,
-                    format!(
+                    hubcap_error::Error::denied(format!(
                         "{REFUSED}: {host} resolves to the private address {address}, which a wildcard \
                          does not grant; to allow it, name it exactly: {key} = [\"{host}\"]"
-                    ),
+                    )),
                 )),
             }
         })

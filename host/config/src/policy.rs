@@ -9,7 +9,7 @@ use hubcap_settings::Secret;
 use serde::Deserialize;
 
 use crate::hosts::GuardedResolver;
-use crate::source::Source;
+use crate::source::SourceFile;
 use crate::{HostPattern, Problems, paths};
 
 /// What a configuration and its connector may do. The default grants nothing.
@@ -88,15 +88,15 @@ impl Policy {
 
     /// Reads a file. Paths in it are relative to its folder.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Problems> {
-        Self::read(&Source::read(path.as_ref())?, path.as_ref().parent().unwrap_or(Path::new("")))
+        Self::read(&SourceFile::read(path.as_ref())?, path.as_ref().parent().unwrap_or(Path::new("")))
     }
 
     /// Reads TOML or JSON. Paths in it are relative to the working folder.
     pub fn parse(text: &str) -> Result<Self, Problems> {
-        Self::read(&Source::new("policy", text)?, Path::new(""))
+        Self::read(&SourceFile::new("policy", text)?, Path::new(""))
     }
 
-    fn read(source: &Source, base: &Path) -> Result<Self, Problems> {
+    fn read(source: &SourceFile, base: &Path) -> Result<Self, Problems> {
         let mut policy: Self = source.deserialize()?;
         if policy.identity_hosts.iter().any(HostPattern::is_wildcard) {
             let found =

@@ -109,8 +109,8 @@ impl Check<'_> {
         }
 
         let checkpoint = &connection.checkpoint;
-        let account = || Peer::found(hubcap_store::blob_endpoint(connection));
-        match (hubcap_store::blob_identity(connection), &checkpoint.connection_string) {
+        let account = || Peer::found(hubcap_azure::storage_account::blob_endpoint(connection));
+        match (hubcap_azure::storage_account::blob_identity(connection), &checkpoint.connection_string) {
             _ if checkpoint.store != StoreKind::Blob => {}
             (None, Some(secret)) => {
                 drop(self.host_in_secret("checkpoint.connection_string", secret, account))

@@ -3,43 +3,23 @@
 //! It keeps only what the schema knows to be no secret, so a secret under a misspelt key stays out too.
 
 use std::path::Path;
-use std::sync::LazyLock;
 
-use hubcap_client::ConnectionString;
-use hubcap_settings::{Secret, Settings};
+use hubcap_azure::ConnectionString;
+use hubcap_settings::{Secret, check};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Policy;
 use crate::config::anchor_secret;
-
-static SCHEMA: LazyLock<Value> = LazyLock::new(Settings::schema);
+use crate::{Policy, SecretFacts};
 
 /// A configuration with no secrets in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Redacted {
-    /// The configuration as JSON.
-    pub json: String,
+    /// The configuration. Each secret is an empty string, and an unknown key holds null.
+    pub json: Value,
     /// What is known of each secret.
     pub secrets: Vec<SecretFacts>,
-    /// The place of each key that the schema does not have.
-    pub unknown_keys: Vec<Vec<String>>,
-}
-
-/// What is known of a secret.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SecretFacts {
-    /// Its place in the configuration.
-    pub path: Vec<String>,
-    /// Why it is unusable.
-    pub problem: Option<String>,
-    /// Whether it could be read.
-    pub is_set: bool,
-    /// The host that it names.
-    pub host: Option<String>,
-    /// Its `EntityPath`.
-    pub entity_path: Option<String>,
 }
 
 /// What to make of a secret that cannot be read.
@@ -52,13 +32,8 @@ pub enum Unset {
 }
 
 pub(crate) fn redact(config: &Value, base: &Path, policy: &Policy, unset: Unset) -> Redacted {
-    let mut walk =
-        Walk { base, policy, unset, path: Vec::new(), secrets: Vec::new(), unknown_keys: Vec::new() };
-    Redacted {
-        json: walk.copy(config, &SCHEMA).to_string(),
-        secrets: walk.secrets,
-        unknown_keys: walk.unknown_keys,
-    }
+    let mut walk = Walk { base, policy, unset, path: Vec::new(), secrets: Vec::new() };
+    Redacted { json: walk.copy(config, check::schema()), secrets: walk.secrets }
 }
 
 struct Walk<'a> {
@@ -67,7 +42,6 @@ struct Walk<'a> {
     unset: Unset,
     path: Vec<String>,
     secrets: Vec<SecretFacts>,
-    unknown_keys: Vec<Vec<String>>,
 }
 
 impl Walk<'_> {
@@ -84,10 +58,7 @@ impl Walk<'_> {
                     self.path.push(key.clone());
                     let copy = match member_schema(&shapes, table.get("type"), key) {
                         Some(schema) => self.copy(member, schema),
-                        None => {
-                            self.unknown_keys.push(self.path.clone());
-                            Value::Null
-                        }
+                        None => Value::Null,
                     };
                     self.path.pop();
                     (key.clone(), copy)
@@ -144,7 +115,7 @@ impl Walk<'_> {
     fn examine(&self, text: &str, facts: &mut SecretFacts) -> Result<(), String> {
         match self.path.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
             ["connections", _, "connection_string"] => {
-                let parsed = ConnectionString::parse(text).map_err(|error| error.message)?;
+                let parsed = ConnectionString::parse(text).map_err(|error| error.to_string())?;
                 (facts.host, facts.entity_path) = (Some(parsed.endpoint.to_string()), parsed.entity_path);
             }
             ["connections", _, "checkpoint", "connection_string"] => {
@@ -191,7 +162,7 @@ fn gather_shapes(schema: &'static Value, shapes: &mut Vec<&'static Value>) -> Ho
         return Holds::Secret;
     }
     shapes.push(schema);
-    let referred = reference.and_then(|reference| SCHEMA.pointer(reference.trim_start_matches('#')));
+    let referred = reference.and_then(|reference| check::schema().pointer(reference.trim_start_matches('#')));
     let alternatives =
         ["anyOf", "oneOf"].into_iter().filter_map(|union| schema.get(union)?.as_array()).flatten();
     let mut inner = referred.into_iter().chain(alternatives);
@@ -232,7 +203,7 @@ mod tests {
         let config = Config::parse(
             "[[destinations.s]]\ntoken = 'hidden'\n[pipelines.p]\nroutes = [{ to = ['kept'] }]",
         );
-        let json = config.unwrap().redacted(&Policy::trusted(), Unset::Later).json;
+        let json = config.unwrap().redacted(&Policy::trusted(), Unset::Later).json.to_string();
         assert!(!json.contains("hidden") && json.contains("kept"), "{json}");
     }
 }

@@ -1,6 +1,6 @@
 //! The text of a TOML or JSON file: its value, and the line that a path into it leads to.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::path::Path;
 
@@ -11,14 +11,14 @@ use toml::de::{DeTable, DeValue};
 use crate::{MAX_CONFIG_BYTES, Problem, Problems};
 
 #[derive(Clone)]
-pub(crate) struct Source {
+pub(crate) struct SourceFile {
     name: String,
     text: String,
     /// The line feeds' places, so that a file with thousands of problems is not scanned for each.
     line_ends: Vec<usize>,
 }
 
-impl Source {
+impl SourceFile {
     pub fn read(path: &Path) -> Result<Self, Problems> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -129,9 +129,10 @@ impl Source {
         let mut found = found.into_iter().peekable();
         let parsed = found.peek().filter(|_| !self.is_json()).and_then(|_| DeTable::parse(&self.text).ok());
         let root = parsed.map(|table| DeValue::Table(table.into_inner()));
+        let places = (found.peek().is_some() && self.is_json()).then(|| Places::of_json(&self.text));
         let place = |path: &[String]| match &root {
             Some(root) => place_in_toml(root, path),
-            None => place_in_json(&self.text, path),
+            None => places.as_ref()?.find(path),
         };
         found
             .map(|(path, message, fix)| {
@@ -208,29 +209,43 @@ fn place_in_toml(root: &DeValue<'_>, path: &[String]) -> Option<usize> {
     place
 }
 
-fn place_in_json(text: &str, path: &[String]) -> Option<usize> {
-    let mut json = Jiter::new(text.as_bytes());
-    path.iter().map_while(|step| enter(&mut json, step)).last()
-}
+/// Where each member and element of a JSON value starts, so that the text is read once for all problems.
+#[derive(Default)]
+struct Places(HashMap<String, (usize, Self)>);
 
-/// Moves to the member or element `step` of the value at hand.
-fn enter(json: &mut Jiter<'_>, step: &str) -> Option<usize> {
-    match json.peek().ok()? {
-        Peek::Object => {
-            let mut is_it = json.known_object().ok()?? == step;
-            while !is_it {
-                json.next_skip().ok()?;
-                is_it = json.next_key().ok()?? == step;
-            }
-        }
-        Peek::Array => {
-            json.known_array().ok()??;
-            for _ in 0..step.parse::<usize>().ok()? {
-                json.next_skip().ok()?;
-                json.array_step().ok()??;
-            }
-        }
-        _ => return None,
+impl Places {
+    fn of_json(text: &str) -> Self {
+        Self::read(&mut Jiter::new(text.as_bytes())).unwrap_or_default()
     }
-    Some(json.current_index())
+
+    fn read(json: &mut Jiter<'_>) -> JiterResult<Self> {
+        let mut places = HashMap::new();
+        match json.peek()? {
+            Peek::Object => {
+                let mut next = json.known_object()?.map(str::to_owned);
+                while let Some(key) = next {
+                    places.insert(key, (json.current_index(), Self::read(json)?));
+                    next = json.next_key()?.map(str::to_owned);
+                }
+            }
+            Peek::Array => {
+                let mut next = json.known_array()?;
+                while next.is_some() {
+                    places.insert(places.len().to_string(), (json.current_index(), Self::read(json)?));
+                    next = json.array_step()?;
+                }
+            }
+            other => json.known_skip(other)?,
+        }
+        Ok(Self(places))
+    }
+
+    fn find(&self, path: &[String]) -> Option<usize> {
+        let enter = |places: &mut &Self, step| {
+            let (start, inner) = places.0.get(step)?;
+            *places = inner;
+            Some(*start)
+        };
+        path.iter().scan(self, enter).last()
+    }
 }

@@ -1,6 +1,6 @@
 //! Finds the addresses and certificate files that the connector accepts and the host could not use.
 
-use hubcap_client::ConnectionString;
+use hubcap_azure::ConnectionString;
 use hubcap_net::Network;
 use hubcap_settings::{Destination, Settings};
 use secrecy::ExposeSecret;

@@ -1,59 +1,62 @@
-//! Delivery to another hub.
+//! Delivery to another hub: the `event_hub` destination, and a pipeline's send functions.
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-use hubcap_host::client::{Client, ErrorKind, OutgoingBatch, Patience, Producer};
-use hubcap_host::{Abandoned, Confirmation, Fate};
+use hubcap_client::{Client, ErrorKind, OutgoingBatch, Producer, Receipt, RetryPolicy, SendStatus};
+use hubcap_error::{Error, Reason};
+use hubcap_processor::{Ack, Delivery, Destination, Stream, Writer};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Destination, Records, Stream, Writer};
+/// Sends to the hub of `client`, for as long as it takes.
+pub fn to_hub(client: &Client) -> Arc<dyn Destination> {
+    Arc::new(ToHub(client.clone()))
+}
 
-/// Sends one partition's events to a hub, for as long as it takes.
-pub struct Forwarder {
+struct ToHub(Client);
+
+struct HubWriter {
     producer: Producer,
-    stream: Stream,
+    receipts: mpsc::UnboundedSender<(Receipt, Ack)>,
+    _acknowledging: AbortOnDropHandle<()>,
 }
 
-impl Forwarder {
-    /// Begins a stream to the hub of `client`.
-    pub fn new(client: &Client, stream: Stream) -> Self {
-        let reporter = stream.clone();
-        let patience = Patience::Endless(Arc::new(move |error| match error {
-            None => reporter.recovered(),
-            Some(error) if error.can_pass() || error.kind == ErrorKind::Quota => reporter.failing(error),
-            Some(error) => reporter.paused(error),
-        }));
-        Self { producer: client.producer(patience), stream }
-    }
-
-    /// Queues `events`, whose origins are the indexes of the events that were read.
-    pub fn send(&self, events: OutgoingBatch) -> Confirmation {
-        let (receipt, stream) = (self.producer.submit(events), self.stream.clone());
-        let judge = move |failure: hubcap_host::client::Failure| match failure.fate {
-            Fate::Rejected => Ok(stream.refusal(failure.origin as usize, failure.error)),
-            Fate::NotSent | Fate::Unknown => Err(Abandoned),
-        };
-        receipt.map(move |report| report.failures.into_iter().map(judge).collect()).boxed()
-    }
-}
-
-/// The `event_hub` destination.
-pub(crate) struct Copy(pub Client);
-
-impl Destination for Copy {
+impl Destination for ToHub {
     fn writer(&self, stream: Stream) -> Box<dyn Writer> {
-        Box::new(Forwarder::new(&self.0, stream))
+        let policy = RetryPolicy::Endless(Arc::new(move |error| match error.kind {
+            ErrorKind::Quota => stream.failed(&Error::retry(error)),
+            _ => stream.failed(&error.clone().into()),
+        }));
+        let (receipts, queue) = mpsc::unbounded_channel();
+        let _acknowledging = AbortOnDropHandle::new(tokio::spawn(acknowledge(queue)));
+        Box::new(HubWriter { producer: self.0.producer(policy), receipts, _acknowledging })
     }
 }
 
-impl Writer for Forwarder {
-    fn write(&mut self, Records { events, lane }: Records) -> Confirmation {
-        let mut previous = None;
-        let copies = lane.records().enumerate().filter_map(|(place, (index, _))| {
+async fn acknowledge(mut queue: mpsc::UnboundedReceiver<(Receipt, Ack)>) {
+    while let Some((receipt, ack)) = queue.recv().await {
+        let failures = receipt.await.failures;
+        if failures.iter().all(|failure| failure.status == SendStatus::Rejected) {
+            for failure in failures {
+                ack.refuse(
+                    failure.origin as usize,
+                    Reason::private(&failure.error.message, "the hub refused it"),
+                );
+            }
+            ack.confirm();
+        }
+    }
+}
+
+impl Writer for HubWriter {
+    fn write(&mut self, Delivery { events, output, ack, .. }: Delivery) {
+        let (records, mut previous) = (&output.records, None);
+        let copies = records.iter().enumerate().filter_map(|(position, (index, _))| {
             // An event that no step changed goes once, however many records stand for it.
-            let is_repeat = lane.amended(place).is_none() && previous.replace(index) == Some(index);
-            Some((index as u32, lane.event(place, &events).filter(|_| !is_repeat)?))
+            let is_repeat = records.amended(position).is_none() && previous.replace(index) == Some(index);
+            Some((index as u32, records.event(position, events.view()).filter(|_| !is_repeat)?))
         });
-        self.send(OutgoingBatch::copies(copies))
+        let batch = output.sends.clone().unwrap_or_else(|| OutgoingBatch::copies(copies).into());
+        let _ = self.receipts.send((self.producer.submit(batch), ack));
     }
 }

@@ -1,128 +1,88 @@
 //! Where Hubcap pipelines deliver records.
 //!
-//! Every destination keeps the same promises. It confirms records only when they are durable. It
-//! retries what can pass for as long as it takes, which holds the checkpoint. It refuses only what
-//! can never be delivered, and treats a bad credential as a pause and not as bad data.
+//! Each implements the processor's `Destination`. It confirms records only when they are durable. It retries a
+//! transient failure for as long as it takes, which holds the checkpoint. It refuses only what can never be
+//! delivered, and treats a bad credential as a pause and not as bad data.
 
 mod hub;
 mod lines;
 mod metadata;
+mod retry;
 #[cfg(feature = "iceberg")]
 mod table;
-mod trouble;
 mod web;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-pub use hub::Forwarder;
-use hubcap_host::settings::Destination as Settings;
-use hubcap_host::store::Scope;
-use hubcap_host::{Confirmation, Connector, Error, EventBatch, Health, Lane, Place, Refusal};
-use tokio_util::sync::CancellationToken;
+pub use hub::to_hub;
+use hubcap_client::Client;
+use hubcap_config::Policy;
+use hubcap_error::Error;
+use hubcap_net::Network;
+use hubcap_processor::Destination;
+use hubcap_settings::Destination as Settings;
+use hubcap_store::Scope;
+pub use lines::{Lines, Stdout};
 
-/// One destination of a configuration, shared by every pipeline and partition that names it.
-pub trait Destination: Send + Sync {
-    /// Begins one partition's stream. Dropping the writer abandons what it has not confirmed.
-    fn writer(&self, stream: Stream) -> Box<dyn Writer>;
-
-    /// How many bytes of one partition may be unconfirmed.
-    fn window_bytes(&self) -> usize {
-        2 << 20
-    }
-
-    /// How long a confirmation may take before anything is wrong.
-    fn usual_delay(&self) -> Duration {
-        Duration::ZERO
-    }
-}
-
-/// Takes one partition's records, in order.
-pub trait Writer: Send {
-    /// Queues records without waiting. The work goes on whether or not the result is polled.
-    fn write(&mut self, records: Records) -> Confirmation;
-
-    /// Nothing more is coming, so stop waiting for fuller batches.
-    fn flush(&mut self) {}
-}
-
-/// One partition on its way to one destination.
+/// What the destinations of one tenant share.
 #[derive(Clone)]
-pub struct Stream {
-    /// The destination's name.
-    pub target: String,
-    /// Where the events come from.
-    pub place: Place,
-    /// The partition's health.
-    pub health: Health,
-}
-
-/// Records, and the events that they came from.
-pub struct Records {
-    /// The batch that the lane's indexes point into.
-    pub events: Arc<EventBatch>,
-    /// The records. There is at least one.
-    pub lane: Lane,
-}
-
-impl Stream {
-    /// An attempt failed, and will be made again.
-    pub fn failing(&self, cause: impl ToString) {
-        self.health.failing(&self.who(), cause);
-    }
-
-    /// Attempts go on, but will fail until a person acts.
-    pub fn paused(&self, cause: impl ToString) {
-        self.health.paused(&self.who(), cause);
-    }
-
-    /// An attempt succeeded.
-    pub fn recovered(&self) {
-        self.health.recovered(&self.who());
-    }
-
-    /// Makes a dead letter of `event`, for this destination alone.
-    pub fn refusal(&self, event: usize, reason: impl ToString) -> Refusal {
-        Refusal { target: Some(self.target.clone()), ..Refusal::of(event, reason.to_string()) }
-    }
-
-    fn who(&self) -> String {
-        format!("destination '{}'", self.target)
-    }
+pub struct Environment {
+    /// What they may write.
+    pub policy: Arc<Policy>,
+    /// The way out that the policy guards.
+    pub network: Network,
+    /// The most bytes of records that a destination can be given to hold.
+    pub memory_bytes: usize,
+    /// Standard output.
+    pub stdout: Stdout,
 }
 
 /// Opens a destination without touching the network. The error is a mistake in its settings.
 ///
-/// `stdout_closed` is cancelled if standard output is the destination and its reader goes away.
+/// `hub` is the connection that an `event_hub` destination names.
 pub async fn open(
     settings: &Settings,
-    connector: &Connector,
-    stdout_closed: &CancellationToken,
+    hub: Option<&Client>,
+    environment: &Environment,
 ) -> Result<Arc<dyn Destination>, Error> {
     Ok(match settings {
-        Settings::File(file) => Arc::new(lines::to_file(&file.path, connector.policy().clone())?),
-        Settings::Stdout(_) => Arc::new(lines::to_stdout(stdout_closed.clone())?),
-        Settings::EventHub(copy) => Arc::new(hub::Copy(connector.hub(&copy.connection)?.client.clone())),
-        Settings::SplunkHec(splunk) => Arc::new(web::splunk::Splunk::open(splunk, connector)?),
-        Settings::Http(http) => Arc::new(web::http::Http::open(http, connector)?),
+        Settings::File(file) => Arc::new(lines::to_file(&file.path, environment.policy.clone()).await?),
+        Settings::Stdout(_) => Arc::new(environment.stdout.lines()?),
+        Settings::EventHub(_) => to_hub(hub.ok_or_else(|| Error::invalid("it names no connection"))?),
+        Settings::SplunkHec(splunk) => {
+            Arc::new(off_the_runtime(splunk, environment, web::splunk::Splunk::open).await?)
+        }
+        Settings::Http(http) => Arc::new(off_the_runtime(http, environment, web::http::Http::open).await?),
         #[cfg(feature = "iceberg")]
-        Settings::Iceberg(table) => Arc::new(table::Iceberg::open(table, connector)?),
+        Settings::Iceberg(table) => {
+            Arc::new(off_the_runtime(&**table, environment, table::Iceberg::open).await?)
+        }
         #[cfg(not(feature = "iceberg"))]
         Settings::Iceberg(_) => return Err(lacks_iceberg()),
     })
+}
+
+/// Opening reads secrets and certificates from files.
+async fn off_the_runtime<S: Clone + Send + 'static, D: Send + 'static>(
+    settings: &S,
+    environment: &Environment,
+    open: fn(&S, &Environment) -> Result<D, Error>,
+) -> Result<D, Error> {
+    let (settings, environment) = (settings.clone(), environment.clone());
+    tokio::task::spawn_blocking(move || open(&settings, &environment)).await.map_err(Error::retry)?
 }
 
 /// Gives the pipeline of `scope` the positions that a destination keeps for `former`. Says whether there were any.
 #[cfg_attr(not(feature = "iceberg"), allow(unused_variables))]
 pub async fn move_positions(
     settings: &Settings,
-    connector: &Connector,
+    environment: &Environment,
     former: &str,
     scope: &Scope,
 ) -> Result<bool, Error> {
     match settings {
         #[cfg(feature = "iceberg")]
-        Settings::Iceberg(table) => table::move_positions(table, connector, former, scope).await,
+        Settings::Iceberg(table) => table::move_positions(table, environment, former, scope).await,
         #[cfg(not(feature = "iceberg"))]
         Settings::Iceberg(_) => Err(lacks_iceberg()),
         _ => Ok(false),
@@ -132,12 +92,7 @@ pub async fn move_positions(
 #[cfg(not(feature = "iceberg"))]
 fn lacks_iceberg() -> Error {
     let install = "cargo install --locked --path host/cli --features iceberg";
-    Error::Invalid(format!("this build has no Iceberg support; in Hubcap's source folder, run: {install}"))
-}
-
-/// A setting in seconds. Validation may have been another component's, so the range is kept here too.
-fn seconds(setting: f64) -> Duration {
-    Duration::try_from_secs_f64(setting.min(3600.0)).unwrap_or_default()
+    Error::invalid(format!("this build has no Iceberg support; in Hubcap's source folder, run: {install}"))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use hubcap_wire::{Value, json};
+use hubcap_amqp::{Value, json};
 
 /// A value as text. Binary that is not printable is base64. Null and damaged values give nothing.
 pub(crate) fn text(value: Value<'_>) -> Option<Cow<'_, str>> {

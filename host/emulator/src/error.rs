@@ -34,5 +34,5 @@ pub enum Error {
     },
     /// The annotations of an encoded message cannot be read.
     #[error(transparent)]
-    Message(#[from] hubcap_wire::Malformed),
+    Message(#[from] hubcap_amqp::Malformed),
 }

@@ -1,7 +1,7 @@
 //! Turns a message that was sent into the event that is delivered, and reads it back.
 
-use hubcap_wire::message::{self, sections};
-use hubcap_wire::{Items, Malformed, Reader, Value, code, write};
+use hubcap_amqp::message::{self, sections};
+use hubcap_amqp::{Items, Malformed, Reader, Value, code, write};
 
 use crate::selector::Offsets;
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use hubcap_wire::write;
+use hubcap_amqp::write;
 
 use crate::event::{Incoming, Stamp};
 use crate::selector::Offsets;

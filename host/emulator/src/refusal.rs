@@ -1,6 +1,6 @@
 //! Azure's error conditions, in its wording where SDKs match on the text.
 
-use hubcap_wire::{Malformed, code, write};
+use hubcap_amqp::{Malformed, code, write};
 
 /// An AMQP error as a client receives it.
 #[derive(Clone, Debug, PartialEq, Eq)]

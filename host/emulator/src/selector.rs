@@ -1,6 +1,6 @@
 //! Offsets, and the selectors that say where a reader starts.
 
-use hubcap_wire::write;
+use hubcap_amqp::write;
 
 use crate::log::Log;
 use crate::refusal::Refusal;

@@ -5,10 +5,12 @@
 //! host that it names, or to the proxy that was configured.
 
 mod backoff;
+mod classify;
 mod proxy;
 mod resolve;
 
 pub use backoff::Backoff;
+pub use classify::{BadEndpoint, classify};
 pub use resolve::{Lookup, Resolver, SystemResolver, is_public};
 
 use std::io;
@@ -16,6 +18,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use hubcap_error::Cause;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use secrecy::{ExposeSecret, SecretString};
@@ -52,12 +55,16 @@ impl std::fmt::Debug for Network {
 impl Network {
     /// Direct connections that trust the system's certificates.
     pub fn new(resolver: Arc<dyn Resolver>) -> Self {
+        Self::direct(Arc::new(resolve::Remembering::new(resolver)))
+    }
+
+    fn direct(resolver: Arc<dyn Resolver>) -> Self {
         Self { resolver, proxy: None, extra_roots: Vec::new(), tls: Arc::default(), http: Arc::default() }
     }
 
     /// The same resolver, through `proxy` and trusting the PEM certificates in `ca_file` too.
     pub fn configured(&self, proxy: Option<&SecretString>, ca_file: Option<&Path>) -> io::Result<Self> {
-        let mut network = Self::new(self.resolver.clone());
+        let mut network = Self::direct(self.resolver.clone());
         network.proxy = proxy.map(|address| parse_proxy(address.expose_secret())).transpose()?;
         if let Some(path) = ca_file {
             let unusable = |cause: &dyn std::fmt::Display| {
@@ -80,7 +87,9 @@ impl Network {
         let Some(proxy) = &self.proxy else { return self.dial(host, port).await };
         let (proxy_host, proxy_port) = (proxy.host_str().unwrap_or_default(), proxy.port().unwrap_or(80));
         let stream = self.dial(proxy_host, proxy_port).await.map_err(|error| {
-            io::Error::new(error.kind(), format!("the proxy {proxy_host}:{proxy_port}: {error}"))
+            io::Error::other(
+                Cause::new(format!("the proxy {proxy_host}:{proxy_port}: {error}")).with_source(error),
+            )
         })?;
         proxy::tunnel(stream, proxy, host, port).await
     }

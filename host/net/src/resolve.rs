@@ -1,9 +1,18 @@
 //! Turns names into addresses.
 
+use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
+
+use hubcap_error::{Cause, Error, find};
+use parking_lot::Mutex;
+
+use crate::BadEndpoint;
+
+/// A component may ask for any number of names under a wildcard.
+const REMEMBERED_NAMES: usize = 1024;
 
 /// A look-up in progress.
 pub type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<IpAddr>>> + Send>>;
@@ -24,6 +33,38 @@ impl Resolver for SystemResolver {
         Box::pin(
             async move { Ok(tokio::net::lookup_host((host, 0)).await?.map(|found| found.ip()).collect()) },
         )
+    }
+}
+
+/// A name that has never resolved is taken for a mistake, and one that has for an outage.
+pub(crate) struct Remembering {
+    inner: Arc<dyn Resolver>,
+    resolved: Arc<Mutex<HashSet<String>>>,
+}
+
+impl Remembering {
+    pub fn new(inner: Arc<dyn Resolver>) -> Self {
+        Self { inner, resolved: Arc::default() }
+    }
+}
+
+impl Resolver for Remembering {
+    fn resolve(&self, host: &str) -> Lookup {
+        let (lookup, resolved, host) = (self.inner.resolve(host), self.resolved.clone(), host.to_owned());
+        Box::pin(async move {
+            let outcome = lookup.await;
+            let mut resolved = resolved.lock();
+            match outcome {
+                Err(error) if !resolved.contains(&host) && find::<Error>(&error).is_none() => {
+                    Err(io::Error::other(Cause::new(error).with_source(BadEndpoint::UnknownHost)))
+                }
+                Ok(addresses) if resolved.len() < REMEMBERED_NAMES => {
+                    resolved.insert(host);
+                    Ok(addresses)
+                }
+                outcome => outcome,
+            }
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use hubcap_host::settings::StoreKind;
 use hubcap_host::store::{Access, Advance, Checkpoint, Ownership, Store, legacy};
-use hubcap_host::{Connector, Error, Hub, Source, StartPosition};
+use hubcap_host::{Connector, Error, Hub, Reading, Source, StartPosition};
 
 /// One partition of one pipeline.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -30,7 +30,7 @@ pub struct Row {
 /// The position, owner and lag of each partition.
 pub async fn show(connector: &Connector, pipeline: &str) -> Result<Vec<Row>, Error> {
     let source = Source::Pipeline(pipeline.to_owned());
-    let ((hub, _), store) = (connector.scope(&source)?, connector.store(&source, Access::Inspect).await?);
+    let (hub, store) = (connector.reading(&source)?.hub, connector.store(&source, Access::Inspect).await?);
     let (checkpoints, owners) = (store.checkpoints().await?, active_owners(&*store, &hub).await?);
     let info = hub.client.hub_info().await?;
     let rows = hub.client.partitions(&info).await?.into_iter().map(|partition| {
@@ -67,10 +67,10 @@ pub async fn reset(
     partitions: &[String],
 ) -> Result<(), Error> {
     let source = Source::Pipeline(pipeline.to_owned());
-    let (hub, scope) = connector.scope(&source)?;
+    let Reading { hub, scope, .. } = connector.reading(&source)?;
     let mut ids = hub.client.hub_info().await?.partition_ids;
     if let Some(id) = partitions.iter().find(|id| !ids.contains(id)) {
-        return Err(Error::Invalid(format!("hub '{}' has no partition '{id}'", scope.hub)));
+        return Err(Error::invalid(format!("hub '{}' has no partition '{id}'", scope.hub)));
     }
     ids.retain(|id| partitions.is_empty() || partitions.contains(id));
     let store = open_unowned(connector, &source, &hub, &ids).await?;
@@ -80,7 +80,10 @@ pub async fn reset(
         // It must rise, even if this machine's clock is behind the one that last reset it.
         let after_last = stored.get(id).and_then(|checkpoint| checkpoint.reset_at).map(|time| time + 1);
         let reset_at = Some(jiff::Timestamp::now().as_millisecond()).max(after_last);
-        moves.push((id, Checkpoint { reset_at, ..hub.checkpoint_at(&scope.group, id, to).await? }));
+        moves.push((
+            id,
+            Checkpoint { reset_at, ..hubcap_host::checkpoint_at(&hub, &scope.group, id, to).await? },
+        ));
     }
     for (id, checkpoint) in moves {
         store.reset(id, &checkpoint).await?;
@@ -96,12 +99,12 @@ pub async fn import(
     prefix: Option<&str>,
 ) -> Result<usize, Error> {
     let source = Source::Pipeline(pipeline.to_owned());
-    let (hub, scope) = connector.scope(&source)?;
+    let Reading { hub, scope, .. } = connector.reading(&source)?;
     let found = legacy::read(&hub.settings, &scope, &hub.client.options().network, container, prefix).await?;
     // Once written again it would look new, and reading would skip that many events of the present hub.
     let created_at = hub.client.hub_info().await?.created_at;
     if let Some((id, _)) = found.iter().find(|(_, checkpoint)| checkpoint.predates(created_at)) {
-        return Err(Error::Refused(format!(
+        return Err(Error::refused(format!(
             "the old checkpoint of partition {id} was written before hub '{}' was created, so nothing was imported",
             scope.hub
         )));
@@ -126,11 +129,11 @@ pub(crate) async fn open_unowned(
     ids: &[String],
 ) -> Result<Arc<dyn Store>, Error> {
     if hub.settings.checkpoint.store == StoreKind::Memory {
-        return Err(Error::Invalid("the memory store keeps no checkpoints between runs".into()));
+        return Err(Error::invalid("the memory store keeps no checkpoints between runs"));
     }
     let store = connector.store(source, Access::Exclusive).await?;
     match active_owners(&*store, hub).await?.into_iter().find(|record| ids.contains(&record.partition)) {
-        Some(Ownership { partition, owner, .. }) => Err(Error::Refused(format!(
+        Some(Ownership { partition, owner, .. }) => Err(Error::refused(format!(
             "partition {partition} is owned by {owner}; stop that consumer first"
         ))),
         None => Ok(store),

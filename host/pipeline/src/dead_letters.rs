@@ -4,14 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_util::future::try_join_all;
+use hubcap_host::processor::{Destinations, PartitionContext, Refusal, deliver_once};
 use hubcap_host::store::{Access, DeadLetter};
-use hubcap_host::{
-    Connector, Delivery, Error, EventBatch, Health, Lane, Place, Refusal, Shaped, Sink, Source,
-};
+use hubcap_host::{Connector, Error, EventBatch, Reason, Shaped, Source};
 
-use crate::fan_out::{Destinations, FanOut, send_target};
-use crate::tally::Tally;
+use crate::destinations::OpenDestinations;
 
 /// A dead letter, for a person to read.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -96,13 +93,14 @@ fn listed(pipeline: &str, letter: DeadLetter) -> Listed {
 pub async fn replay(connector: &Connector, pipeline: &str) -> Result<Replayed, Error> {
     let source = Source::Pipeline(pipeline.to_owned());
     let store = connector.store(&source, Access::Inspect).await?;
-    let sink = FanOut { destinations: Destinations::new(connector), pipeline: pipeline.to_owned() };
-    sink.destinations.open_for(pipeline, &connector.settings()).await?;
+    let opened = OpenDestinations::new(connector);
+    opened.open_for(&connector.running(), pipeline).await?;
+    let destinations = opened.of(pipeline);
     let mut outcome = Replayed::default();
     for group in store.dead_letter_groups().await? {
         let (letters, mut remaining) = (store.dead_letters(&group).await?, Vec::new());
         for alike in letters.chunk_by(|a, b| (&a.target, a.hub_created_at) == (&b.target, b.hub_created_at)) {
-            let Delivered { kept, dropped } = deliver(connector, &source, &sink, alike).await?;
+            let Delivered { kept, dropped } = deliver(connector, &source, &*destinations, alike).await?;
             let failed = kept.chunk_by(|a, b| a.sequence_number == b.sequence_number).count();
             outcome.replayed += alike.len().saturating_sub(failed + dropped);
             outcome.dropped += dropped;
@@ -125,7 +123,7 @@ struct Delivered {
 async fn deliver(
     connector: &Connector,
     source: &Source,
-    sink: &FanOut,
+    destinations: &dyn Destinations,
     letters: &[DeadLetter],
 ) -> Result<Delivered, Error> {
     let Some(DeadLetter { partition, hub_created_at, target, .. }) = letters.first().cloned() else {
@@ -138,60 +136,57 @@ async fn deliver(
         .zip(letters)
         .for_each(|(row, letter)| row.set_sequence_number(letter.sequence_number));
     let events = Arc::new(events);
-    let place = Place {
-        scope: connector.scope(source)?.1,
+    let context = PartitionContext {
+        scope: connector.reading(source)?.scope,
         partition,
         hub_created_at,
         reset_at: None,
         read_from: None,
         is_replay: true,
     };
-    let health = Health::default();
-    let mut writers = sink.open(place.clone(), health.clone());
-    let (mut refusals, mut confirmations, mut dropped) = (Vec::new(), Vec::new(), 0);
-    for mut shaped in connector.shape(source, &place.partition, &events).await? {
+    let (mut refusals, mut dropped) = (Vec::new(), 0);
+    let mut parts = connector.shape(source, &context.partition, &events).await?;
+    for shaped in &mut parts {
         match &target {
-            Some(target) => refusals.extend(narrow(&mut shaped, target, letters)),
+            Some(target) => refusals.extend(narrow(shaped, target, letters)),
             None => {
                 // `raw_to` had these events when they were first read.
-                shaped.lanes.retain(|lane| !lane.is_raw());
-                let unrouted = unsent(&shaped).into_iter().skip(shaped.dropped);
-                let reason = "the pipeline no longer has a destination for shaped records";
-                refusals.extend(unrouted.map(|event| Refusal::of(event, reason)));
+                shaped.outputs.retain(|output| !output.is_raw);
+                let unrouted = unsent(shaped).into_iter().skip(shaped.dropped);
+                let reason = Reason::new("the pipeline no longer has a destination for shaped records", None);
+                refusals.extend(unrouted.map(|event| Refusal::of(event, reason.clone())));
                 refusals.extend(shaped.refusals());
                 dropped += shaped.dropped;
             }
         }
-        confirmations.push(writers.deliver(Delivery { events: events.clone(), shaped }));
+        shaped.rejections.clear();
     }
-    writers.flush();
-    tokio::select! {
-        confirmed = try_join_all(confirmations) => {
-            refusals.extend(confirmed.map_err(|_| Error::Retry("a destination gave up; the letters are kept".into()))?.concat());
-        }
-        reason = health.until_paused() => return Err(Error::Paused(reason)),
-    }
-    Ok(Delivered { kept: place.dead_letters(&events, refusals), dropped })
+    refusals.extend(deliver_once(&context, destinations.current(), &events, parts).await?);
+    Ok(Delivered { kept: context.dead_letters(&events, refusals), dropped })
 }
 
 /// Keeps only what goes to `target`, and refuses each event of which less does than before.
 fn narrow(shaped: &mut Shaped, target: &str, letters: &[DeadLetter]) -> Vec<Refusal> {
-    shaped.lanes.retain(|lane| lane.target == target);
-    shaped.sends.retain(|(label, _)| send_target(label) == target);
-    if shaped.lanes.iter().any(Lane::is_raw) {
+    shaped.outputs.retain(|output| output.target == target);
+    if shaped.outputs.iter().any(|output| output.is_raw) {
         return Vec::new();
     }
-    let mut refusals = shaped.refusals();
-    let (unsent, tally) = (unsent(shaped), Tally::of(shaped));
+    shaped.rejections.retain(|rejection| rejection.destination.as_ref().is_none_or(|only| only == target));
+    let (mut refusals, unsent) = (shaped.refusals(), unsent(shaped));
+    // A letter does not say which record was refused, so a replay that has fewer may have left that one out.
+    let count = |event| shaped.outputs.iter().map(|output| output.records.count_for(event)).sum::<usize>();
+    let is_rejected = |event| shaped.rejections.iter().any(|rejection| rejection.index == event);
     let unrouted =
-        |part: &str| format!("the pipeline no longer sends {part} to '{target}', which refused it: ");
+        |part: &str| format!("the pipeline no longer sends {part} to '{target}', which refused it");
     let (whole, part) = (unrouted("this event"), unrouted("every record of this event"));
     for (event, letter) in letters.iter().enumerate().take(shaped.range.end).skip(shaped.range.start) {
-        let earlier = letter.reason.trim_start_matches(&whole).trim_start_matches(&part);
+        let earlier = [&whole, &part]
+            .iter()
+            .fold(&*letter.reason, |reason, said| reason.trim_start_matches(&format!("{said}: ")));
         if unsent.contains(&event) {
-            refusals.push(Refusal::of(event, format!("{whole}{earlier}")));
-        } else if tally.get(target, event) < letter.records {
-            refusals.push(Refusal::of(event, format!("{part}{earlier}")));
+            refusals.push(Refusal::of(event, Reason::new(&whole, Some(earlier))));
+        } else if Some(count(event)) < letter.records && !is_rejected(event) {
+            refusals.push(Refusal::of(event, Reason::new(&part, Some(earlier))));
         }
     }
     for refusal in &mut refusals {
@@ -204,9 +199,8 @@ fn narrow(shaped: &mut Shaped, target: &str, letters: &[DeadLetter]) -> Vec<Refu
 /// The events that have neither a record nor a rejection.
 fn unsent(shaped: &Shaped) -> BTreeSet<usize> {
     let mut unsent = BTreeSet::from_iter(shaped.range.clone());
-    let written = shaped.lanes.iter().flat_map(Lane::records).map(|(event, _)| event);
-    let sent = shaped.sends.iter().flat_map(|(_, events)| events.iter()).map(|event| event.origin as usize);
-    for event in written.chain(sent).chain(shaped.rejections.iter().map(|rejection| rejection.index)) {
+    let written = shaped.outputs.iter().flat_map(|output| output.records.iter()).map(|(event, _)| event);
+    for event in written.chain(shaped.rejections.iter().map(|rejection| rejection.index)) {
         unsent.remove(&event);
     }
     unsent

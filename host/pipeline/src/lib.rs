@@ -2,10 +2,8 @@
 
 pub mod checkpoints;
 pub mod dead_letters;
-mod fan_out;
+mod destinations;
 pub mod rename;
 mod runner;
-mod spans;
-mod tally;
 
 pub use runner::{Runner, select};

@@ -2,7 +2,7 @@
 
 use hubcap_host::settings::StoreKind;
 use hubcap_host::store::{self, Access, Checkpoint, Scope, Set, Store, Unclaimed};
-use hubcap_host::{Connector, Error, Source};
+use hubcap_host::{Connector, Error, Reading, Source};
 
 use crate::checkpoints::open_unowned;
 
@@ -22,7 +22,7 @@ pub struct Moved {
 /// Everything is copied before anything is removed, so a move that was interrupted can be run again.
 pub async fn move_state(connector: &Connector, former: &str, pipeline: &str) -> Result<Moved, Error> {
     let source = Source::Pipeline(pipeline.to_owned());
-    let (hub, scope) = connector.scope(&source)?;
+    let Reading { hub, scope, .. } = connector.reading(&source)?;
     let (info, kind) = (hub.client.hub_info().await?, hub.settings.checkpoint.store);
     let left = only_match(connector.unclaimed(&source, Some(former), info.created_at).await?, former, kind)?;
     let store = match kind {
@@ -38,7 +38,13 @@ pub async fn move_state(connector: &Connector, former: &str, pipeline: &str) -> 
     for target in settings.all_targets(pipeline) {
         if let Some(destination) = settings.destinations.get(target) {
             moved.tables += usize::from(
-                hubcap_destinations::move_positions(destination, connector, former, &scope).await?,
+                hubcap_destinations::move_positions(
+                    destination,
+                    &crate::destinations::environment(connector),
+                    former,
+                    &scope,
+                )
+                .await?,
             );
         }
     }
@@ -72,12 +78,12 @@ fn only_match(unclaimed: Vec<Unclaimed>, former: &str, kind: StoreKind) -> Resul
         0 if kind == StoreKind::File => {
             let choices =
                 if others.is_empty() { String::new() } else { format!("; it has {}", names(&others)) };
-            Err(Error::Refused(format!(
+            Err(Error::refused(format!(
                 "the state folder has no checkpoints of '{former}' for this hub and group that are free to move{choices}"
             )))
         }
         0 | 1 => Ok(matches.pop()),
-        _ => Err(Error::Invalid(format!(
+        _ => Err(Error::invalid(format!(
             "'{former}' left several sets of checkpoints; name one: {}",
             names(&matches)
         ))),
@@ -93,7 +99,7 @@ async fn refuse_to_overwrite(store: &dyn Store, left: &Unclaimed, pipeline: &str
     if !left.checkpoints.iter().any(differs) {
         return Ok(());
     }
-    Err(Error::Refused(format!(
+    Err(Error::refused(format!(
         "'{pipeline}' already has checkpoints of its own, so nothing was moved. To keep those and take only the dead \
          letters, remove the files partition-*.json from {} and try again",
         left.set.place()

@@ -1,18 +1,21 @@
 //! Several pipelines of one configuration, running side by side.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::future::join_all;
-use hubcap_host::{Config, Connector, ConsumeOptions, Consumer, ConsumerStatus, Error, Source};
+use hubcap_host::processor::Pipelines;
+use hubcap_host::{Candidate, Config, Connector, ConsumeOptions, ConsumerStatus, Error, Reading, Source};
+use indexmap::IndexMap;
 
-use crate::fan_out::{Destinations, FanOut};
+use crate::destinations::OpenDestinations;
 
-/// Running pipelines. One that fails does not stop the others.
-#[derive(Clone)]
+/// Running pipelines. One that fails does not stop the others. The caller makes one change at a time.
 pub struct Runner {
     connector: Connector,
-    destinations: Arc<Destinations>,
-    consumers: Vec<(String, Consumer)>,
+    named: Vec<String>,
+    options: ConsumeOptions,
+    destinations: Arc<OpenDestinations>,
+    pipelines: Pipelines<Reading>,
 }
 
 /// The pipelines that are named, or else all that the environment enables.
@@ -26,13 +29,14 @@ pub fn select(connector: &Connector, named: &[String]) -> Result<Vec<String>, Er
         _ => named.contains(name),
     };
     let selected: Vec<String> = settings.pipelines.keys().filter(is_wanted).cloned().collect();
-    match (selected.is_empty(), settings.pipelines.is_empty()) {
-        (false, _) => Ok(selected),
-        (true, true) => Err(Error::Invalid("the configuration has no pipelines".into())),
-        (true, false) => {
-            Err(Error::Invalid("no pipeline is enabled; name an environment with --environment".into()))
-        }
-    }
+    if selected.is_empty() { Err(none_selected(&connector.running())) } else { Ok(selected) }
+}
+
+fn none_selected(version: &Candidate) -> Error {
+    Error::invalid(match version.settings().pipelines.is_empty() {
+        true => "the configuration has no pipelines",
+        false => "no pipeline is enabled; name an environment with --environment",
+    })
 }
 
 impl Runner {
@@ -40,21 +44,19 @@ impl Runner {
     pub async fn start(
         connector: &Connector,
         named: &[String],
-        options: ConsumeOptions,
+        mut options: ConsumeOptions,
     ) -> Result<Self, Error> {
-        let (names, destinations) = (select(connector, named)?, Destinations::new(connector));
-        for name in &names {
-            connector.scope(&Source::Pipeline(name.clone()))?;
-            destinations.open_for(name, &connector.settings()).await?;
+        for name in select(connector, named)? {
+            connector.reading(&Source::Pipeline(name))?;
         }
-        let start = |name: String| {
-            let sink = Arc::new(FanOut { destinations: destinations.clone(), pipeline: name.clone() });
-            connector
-                .consumer(Source::Pipeline(name.clone()), sink, options.clone())
-                .map(|consumer| (name, consumer))
-        };
-        let consumers = names.into_iter().map(start).collect::<Result<_, _>>()?;
-        Ok(Self { connector: connector.clone(), destinations, consumers })
+        options.is_traced = true;
+        let (destinations, pipelines) = (OpenDestinations::new(connector), Pipelines::default());
+        let mut runner =
+            Self { connector: connector.clone(), named: named.to_vec(), options, destinations, pipelines };
+        runner.change_to(connector.running(), |_| Ok(())).await?;
+        // A mistake in a reload must not end the process that could roll it back.
+        runner.options.keeps_trying = !runner.options.until_end;
+        Ok(runner)
     }
 
     /// The connector that they share.
@@ -64,47 +66,89 @@ impl Runner {
 
     /// What each is doing now.
     pub fn status(&self) -> Vec<ConsumerStatus> {
-        self.consumers.iter().map(|(_, consumer)| consumer.status()).collect()
+        self.pipelines.status()
     }
 
-    /// Replaces the functions and routes. On an error, nothing has changed.
-    pub async fn reload(&self, config: Config) -> Result<(), Error> {
+    /// Moves to another configuration, and says whether it differs. If it is refused, nothing has changed.
+    pub async fn reload(&self, config: Config) -> Result<bool, Error> {
         let candidate = self.connector.prepare(None, Some(config)).await?;
-        for (name, _) in &self.consumers {
-            self.destinations.open_for(name, candidate.settings()).await?;
+        if candidate.changes_nothing() {
+            return Ok(false);
         }
-        let running = self.connector.settings();
-        for name in
-            candidate.settings().pipelines.keys().filter(|name| !running.pipelines.contains_key(*name))
-        {
-            tracing::warn!(pipeline = name, "a new pipeline starts only with a restart");
+        self.connector.try_out(&candidate).await?;
+        self.change_to(candidate, |candidate| self.connector.force(candidate)).await.map(|()| true)
+    }
+
+    /// Undoes the last swap or reload.
+    pub async fn rollback(&self) -> Result<(), Error> {
+        match self.connector.previous() {
+            Some(previous) => self.change_to(previous, |_| self.connector.rollback()).await,
+            None => self.connector.rollback(),
         }
-        self.connector.activate(candidate).await
     }
 
     /// Asks each to drain and stop.
     pub fn stop(&self) {
-        self.consumers.iter().for_each(|(_, consumer)| consumer.stop());
+        self.pipelines.stop();
     }
 
     /// Waits until all have ended, and gives the first failure.
     pub async fn finished(&self) -> Result<(), Error> {
-        let finish = |(name, consumer): &(String, Consumer)| {
-            let (name, consumer, has_company) = (name.clone(), consumer.clone(), self.consumers.len() > 1);
-            async move {
-                consumer.finished().await.inspect_err(|error| {
-                    if has_company {
-                        tracing::error!(pipeline = name, "the pipeline has stopped: {error}");
-                    }
-                })
-            }
-        };
-        let mut all = std::pin::pin!(join_all(self.consumers.iter().map(finish)));
-        if let Some(outcomes) = self.destinations.stdout_closed.run_until_cancelled(&mut all).await {
-            return outcomes.into_iter().collect();
+        let mut all = std::pin::pin!(self.pipelines.finished());
+        if let Some(outcome) = self.destinations.environment.stdout.closed.run_until_cancelled(&mut all).await
+        {
+            return outcome;
         }
         self.stop();
-        all.await;
-        Err(Error::Refused("standard output was closed; what it did not take will be read again".into()))
+        let _ = all.await;
+        Err(Error::refused("standard output was closed; what it did not take will be read again"))
+    }
+
+    async fn change_to(
+        &self,
+        version: Candidate,
+        activate: impl FnOnce(Candidate) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let hubs_before = self.connector.open_hubs();
+        let outcome = async {
+            let wanted = self.prepare(&version).await?;
+            let start = |name: &str| {
+                self.connector.consumer(
+                    Source::Pipeline(name.to_owned()),
+                    self.destinations.of(name),
+                    self.options.clone(),
+                )
+            };
+            self.pipelines.change_to(wanted, || activate(version), start).await
+        };
+        let outcome = outcome.await;
+        self.destinations.keep_only(&self.status().into_iter().map(|status| status.name).collect::<Vec<_>>());
+        let connector = self.connector.clone();
+        tokio::spawn(async move {
+            // A destination that was replaced may still be draining through its connection.
+            tokio::time::sleep(Duration::from_secs(connector.settings().runtime.drain_timeout_secs + 1))
+                .await;
+            for (_, hub) in hubs_before {
+                if !connector.open_hubs().iter().any(|(_, open)| Arc::ptr_eq(open, &hub)) {
+                    hub.client.close().await;
+                }
+            }
+        });
+        outcome
+    }
+
+    /// What each pipeline of `version` reads, once its connections and destinations are open.
+    async fn prepare(&self, version: &Candidate) -> Result<IndexMap<String, Reading>, Error> {
+        let mut wanted = IndexMap::new();
+        let is_named = |name: &&String| self.named.is_empty() || self.named.contains(name);
+        for name in version.settings().pipelines.keys().filter(is_named) {
+            let Some(reading) = self.connector.reading_under(version, &Source::Pipeline(name.clone()))?
+            else {
+                continue;
+            };
+            self.destinations.open_for(version, name).await?;
+            wanted.insert(name.clone(), reading);
+        }
+        if wanted.is_empty() { Err(none_selected(version)) } else { Ok(wanted) }
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use hubcap_azure::Credential;
 use hubcap_azure::arm::{self, ConsumerGroup};
-use hubcap_client::{Client, ClientOptions, ErrorKind, SharedAccess, Token, TokenKind, TokenSource};
+use hubcap_client::{Client, ClientOptions, SharedAccess, Token, TokenKind, TokenSource};
 use hubcap_config::HubAddress;
 use hubcap_net::Network;
 use hubcap_settings::{Connection, Settings};
 use parking_lot::Mutex;
 
-use crate::Error;
+use hubcap_error::Error;
 
 const EVENT_HUBS_SCOPE: &str = "https://eventhubs.azure.net/.default";
 
@@ -27,9 +27,10 @@ pub struct Hub {
 
 impl Hub {
     fn open(settings: &Connection, network: &Network) -> Result<Self, Error> {
-        let address = HubAddress::of(settings).map_err(Error::Invalid)?;
-        let proxy = settings.proxy.as_ref().map(|proxy| proxy.read()).transpose().map_err(invalid)?;
-        let network = network.configured(proxy.as_ref(), settings.ca_file.as_deref()).map_err(invalid)?;
+        let address = HubAddress::of(settings).map_err(Error::invalid)?;
+        let proxy = settings.proxy.as_ref().map(|proxy| proxy.read()).transpose().map_err(Error::invalid)?;
+        let network =
+            network.configured(proxy.as_ref(), settings.ca_file.as_deref()).map_err(Error::invalid)?;
         let credential: Arc<dyn TokenSource> = match (&address.connection_string, &settings.connection_string)
         {
             (Some(parsed), Some(source)) => {
@@ -58,43 +59,53 @@ impl Hub {
     pub(crate) async fn consumer_groups(&self) -> Result<Vec<ConsumerGroup>, Error> {
         let ClientOptions { namespace, hub, network, .. } = self.client.options();
         let credential = Credential::new(&self.settings.identity, network)?;
-        Ok(arm::list_consumer_groups(&self.settings, &namespace.host, hub, &credential, network).await?)
+        arm::list_consumer_groups(&self.settings, &namespace.host, hub, &credential, network).await
     }
 }
 
-fn invalid(error: impl ToString) -> Error {
-    Error::Invalid(error.to_string())
-}
+/// A connection that is opened on first use.
+type Slot = Arc<Mutex<Option<Arc<Hub>>>>;
 
+/// The connections of one version.
+#[derive(Default)]
 pub(crate) struct Hubs {
-    settings: Arc<Settings>,
-    pub network: Network,
-    opened: Mutex<HashMap<String, Arc<Hub>>>,
+    slots: HashMap<String, (Connection, Slot)>,
+    network: Network,
 }
 
 impl Hubs {
-    pub fn new(settings: Arc<Settings>, network: Network) -> Self {
-        Self { settings, network, opened: Mutex::default() }
+    /// Shares each connection that `earlier` has with the same settings.
+    pub fn new(settings: &Settings, network: Network, earlier: Option<&Self>) -> Self {
+        let slot = |(label, connection): (&String, &Connection)| {
+            let same =
+                earlier.and_then(|earlier| earlier.slots.get(label)).filter(|(old, _)| old == connection);
+            (label.clone(), same.cloned().unwrap_or_else(|| (connection.clone(), Slot::default())))
+        };
+        Self { slots: settings.connections.iter().map(slot).collect(), network }
     }
 
     pub fn has(&self, label: &str) -> bool {
-        self.settings.connections.contains_key(label)
+        self.slots.contains_key(label)
     }
 
     pub fn get(&self, label: &str) -> Result<Arc<Hub>, Error> {
-        let mut opened = self.opened.lock();
-        if let Some(hub) = opened.get(label) {
+        let (settings, slot) = self
+            .slots
+            .get(label)
+            .ok_or_else(|| Error::invalid(format!("there is no connection '{label}'")))?;
+        if let Some(hub) = &*slot.lock() {
             return Ok(hub.clone());
         }
-        let settings = self.settings.connections.get(label);
-        let settings = settings.ok_or_else(|| Error::Invalid(format!("there is no connection '{label}'")))?;
         let hub = Hub::open(settings, &self.network)
-            .map_err(|error| invalid(format!("connection '{label}': {error}")))?;
-        Ok(opened.entry(label.to_owned()).or_insert(Arc::new(hub)).clone())
+            .map_err(|error| error.context(format!("connection '{label}'")))?;
+        Ok(slot.lock().get_or_insert(hub.into()).clone())
     }
 
     pub fn opened(&self) -> Vec<(String, Arc<Hub>)> {
-        self.opened.lock().iter().map(|(label, hub)| (label.clone(), hub.clone())).collect()
+        self.slots
+            .iter()
+            .filter_map(|(label, (_, slot))| Some((label.clone(), slot.lock().clone()?)))
+            .collect()
     }
 }
 
@@ -106,14 +117,7 @@ struct Entra {
 #[async_trait::async_trait]
 impl TokenSource for Entra {
     async fn token(&self, _audience: &str) -> Result<Token, hubcap_client::Error> {
-        let token = self.credential.token(&self.scope).await.map_err(|error| {
-            let kind = match error {
-                hubcap_azure::Error::Invalid(_) => ErrorKind::Invalid,
-                hubcap_azure::Error::Refused(_) => ErrorKind::Refused,
-                hubcap_azure::Error::Transient(_) => ErrorKind::Interrupted,
-            };
-            hubcap_client::Error::new(kind, error.to_string())
-        })?;
+        let token = self.credential.token(&self.scope).await?;
         Ok(Token { kind: TokenKind::Jwt, secret: token.secret, expires_at: token.expires_at })
     }
 

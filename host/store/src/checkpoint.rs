@@ -68,6 +68,6 @@ impl Checkpoint {
         if self.has_position() {
             return Ok(());
         }
-        Err(crate::Error::Invalid("a checkpoint needs a sequence number or an offset".into()))
+        Err(crate::Error::invalid("a checkpoint needs a sequence number or an offset"))
     }
 }

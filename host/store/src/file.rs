@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
 
 use parking_lot::Mutex;
@@ -9,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::folder::{Folder, failed, if_present};
-use crate::letters::Shelf;
+use crate::letters::Backend;
 use crate::local::Ledger;
 use crate::{Access, Checkpoint, Error, format};
 
@@ -73,7 +74,7 @@ impl Files {
         }
         let holder = self.load::<Holder>(HOLDER).ok().flatten();
         let who = holder.map_or("another process".into(), |holder| format!("process {}", holder.process));
-        Err(Error::Locked(format!(
+        Err(Error::refused(format!(
             "{who} is using the checkpoints in {}; stop it first, or use the blob store to run several instances",
             self.folder.place("")
         )))
@@ -90,7 +91,7 @@ impl Files {
 
     fn holder(&self) -> Result<&Mutex<Holder>, Error> {
         let holder = self.lock.as_ref().map(|(_, holder)| holder);
-        holder.ok_or_else(|| Error::Invalid("these checkpoints were opened for inspection only".into()))
+        holder.ok_or_else(|| Error::invalid("these checkpoints were opened for inspection only"))
     }
 
     fn load<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
@@ -103,6 +104,21 @@ fn file_name(partition: &str) -> String {
 }
 
 impl Ledger for Files {
+    /// A lock on a file that was deleted keeps nobody out.
+    fn check_lock(&self) -> Result<(), Error> {
+        let Some((held, _)) = &self.lock else { return Ok(()) };
+        let path = self.folder.path(LOCK);
+        let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
+        let held = held.metadata().map_err(|error| failed(&path, &error))?;
+        if if_present(&path, std::fs::metadata(&path))?.map(identity) == Some(identity(held)) {
+            return Ok(());
+        }
+        Err(Error::refused(format!(
+            "{} was deleted or replaced, so another process may be using the checkpoints; restart this one",
+            self.folder.place("")
+        )))
+    }
+
     fn partitions(&self) -> Result<Vec<String>, Error> {
         let partition =
             |name: &String| format::unescape(name.strip_prefix("partition-")?.strip_suffix(".json")?);

@@ -5,8 +5,10 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hubcap_error::Cause;
+
 use crate::Error;
-use crate::letters::Shelf;
+use crate::letters::Backend;
 
 const UNFINISHED: &str = ".unfinished-";
 /// No write is still going on after this long.
@@ -56,15 +58,7 @@ impl Folder {
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
         self.create()?;
         let path = self.path(name);
-        let replace = || {
-            // A temporary file is readable by its owner only.
-            let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.0)?;
-            file.write_all(bytes)?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            sync_entries(&self.0)
-        };
-        replace().map_err(|error| failed(&path, &error))
+        write_atomically(&path, bytes).map_err(|error| failed(&path, &error))
     }
 
     pub fn remove(&self, name: &str) -> Result<(), Error> {
@@ -89,7 +83,7 @@ impl Folder {
 }
 
 #[async_trait::async_trait]
-impl Shelf for Folder {
+impl Backend for Folder {
     async fn list(&self, prefix: &str) -> Result<Vec<String>, Error> {
         let mut names = self.blocking(|folder| folder.names()).await?;
         names.retain(|name| name.starts_with(prefix));
@@ -114,10 +108,20 @@ impl Shelf for Folder {
     }
 }
 
+/// Replaces a file whole or not at all, and returns once it would survive a power cut. Only its owner can read it.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    sync_entries(folder)
+}
+
 pub(crate) async fn off_runtime<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Transient(error.to_string()))?
+    tokio::task::spawn_blocking(work).await.map_err(Error::retry)?
 }
 
 pub(crate) fn if_present<T>(path: &Path, outcome: io::Result<T>) -> Result<Option<T>, Error> {
@@ -128,15 +132,15 @@ pub(crate) fn if_present<T>(path: &Path, outcome: io::Result<T>) -> Result<Optio
 }
 
 pub(crate) fn failed(path: &Path, error: &io::Error) -> Error {
-    let text = format!("{}: {error}", path.display());
+    let cause = Cause::new(format!("{}: {error}", path.display())).with_source(io::Error::from(error.kind()));
     match error.kind() {
         ErrorKind::PermissionDenied
         | ErrorKind::ReadOnlyFilesystem
         | ErrorKind::NotADirectory
         | ErrorKind::IsADirectory
         | ErrorKind::AlreadyExists
-        | ErrorKind::InvalidFilename => Error::Refused(text),
-        _ => Error::Transient(text),
+        | ErrorKind::InvalidFilename => Error::Refused(cause),
+        _ => Error::Retry(cause),
     }
 }
 

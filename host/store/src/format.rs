@@ -16,8 +16,7 @@ struct Versioned<T> {
 }
 
 pub(crate) fn encode(data: &impl Serialize) -> Result<Vec<u8>, Error> {
-    serde_json::to_vec(&Versioned { version: VERSION, data })
-        .map_err(|error| Error::Invalid(error.to_string()))
+    serde_json::to_vec(&Versioned { version: VERSION, data }).map_err(Error::invalid)
 }
 
 /// Reads what [`encode`] wrote. `place` names it in an error.
@@ -30,7 +29,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], place: &str) -> Result<T
     let unreadable = |error: serde_json::Error| damaged(place, &error.to_string());
     match serde_json::from_slice::<Header>(bytes).map_err(unreadable)?.version {
         VERSION => Ok(serde_json::from_slice::<Versioned<T>>(bytes).map_err(unreadable)?.data),
-        version => Err(Error::Refused(format!(
+        version => Err(Error::refused(format!(
             "{place} has format version {version}, and this Hubcap reads version {VERSION}; upgrade Hubcap"
         ))),
     }
@@ -41,7 +40,7 @@ pub(crate) fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
 }
 
 pub(crate) fn damaged(place: &str, problem: &str) -> Error {
-    Error::Refused(format!("{place} is damaged ({problem}); restore it, or remove it to go on without it"))
+    Error::refused(format!("{place} is damaged ({problem}); restore it, or remove it to go on without it"))
 }
 
 /// Makes any text one path segment, distinct from others even where file names ignore case.
@@ -53,7 +52,7 @@ pub(crate) fn escape(name: &str) -> String {
     name.bytes().map(escape_byte).collect()
 }
 
-/// The text that [`escape`] turns into exactly `escaped`.
+/// The text that [`escape`] partition_locks into exactly `escaped`.
 pub(crate) fn unescape(escaped: &str) -> Option<String> {
     let name = percent_decode_str(escaped).decode_utf8().ok()?;
     (escape(&name) == escaped).then(|| name.into_owned())

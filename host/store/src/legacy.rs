@@ -16,7 +16,7 @@ const FUNCTIONS_CONTAINER: &str = "azure-webjobs-eventhub";
 /// The body of a partition's blob. .NET begins its keys with a capital, and Java does not.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Lease {
+struct LeaseBlob {
     #[serde(alias = "Offset")]
     offset: Option<String>,
     #[serde(alias = "SequenceNumber")]
@@ -28,7 +28,7 @@ struct Lease {
 /// Without `container` it looks in the checkpoint container, the one named after the hub and that of Azure
 /// Functions. Without `prefix` it looks under `{group}/` and `{host}/{hub}/{group}/`, and it also reads the
 /// current layout there, which some versions of Logstash write. Finding no set or several is
-/// [`Error::Invalid`], and a consumer that is still running is [`Error::Locked`].
+/// [`Error::Invalid`], and a consumer that is still running is [`Error::Refused`].
 pub async fn read(
     connection: &Connection,
     scope: &Scope,
@@ -84,10 +84,10 @@ pub async fn read(
     let choose = "name the container and the prefix";
     if found.len() > 1 {
         let places = found.into_keys().collect::<Vec<_>>().join(" and ");
-        return Err(Error::Invalid(format!("there are old checkpoints under {places}; {choose}")));
+        return Err(Error::invalid(format!("there are old checkpoints under {places}; {choose}")));
     }
     let nothing =
-        || Error::Invalid(format!("there are no old checkpoints under {}; {choose}", searched.join(", ")));
+        || Error::invalid(format!("there are no old checkpoints under {}; {choose}", searched.join(", ")));
     found.into_values().next().ok_or_else(|| refusal.unwrap_or_else(nothing))
 }
 
@@ -115,7 +115,7 @@ fn parse(body: &[u8]) -> serde_json::Result<Option<Checkpoint>> {
     if body.is_empty() {
         return Ok(None);
     }
-    let Lease { offset, sequence_number } = serde_json::from_slice(body)?;
+    let LeaseBlob { offset, sequence_number } = serde_json::from_slice(body)?;
     // Until an event is handled, the sequence number is a meaningless 0.
     Ok(match offset.as_deref() {
         None | Some("") => None,
@@ -125,7 +125,7 @@ fn parse(body: &[u8]) -> serde_json::Result<Option<Checkpoint>> {
 }
 
 fn still_running(place: &str) -> Error {
-    Error::Locked(format!("the old consumer still holds {place}; stop it and wait for its lease to end"))
+    Error::refused(format!("the old consumer still holds {place}; stop it and wait for its lease to end"))
 }
 
 #[cfg(test)]

@@ -57,7 +57,7 @@ mod as_base64 {
 
 /// A flat set of named contents.
 #[async_trait::async_trait]
-pub(crate) trait Shelf: Send + Sync {
+pub(crate) trait Backend: Send + Sync {
     async fn list(&self, prefix: &str) -> Result<Vec<String>, Error>;
     async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error>;
     /// Durably replaces what is under `name`, or with `None` removes it.
@@ -110,13 +110,13 @@ struct Recent {
 }
 
 pub(crate) struct Letters<S> {
-    shelf: S,
+    backend: S,
     recent: Mutex<HashMap<Stream, Arc<tokio::sync::Mutex<Option<Recent>>>>>,
 }
 
-impl<S: Shelf> Letters<S> {
-    pub fn new(shelf: S) -> Self {
-        Self { shelf, recent: Mutex::default() }
+impl<S: Backend> Letters<S> {
+    pub fn new(backend: S) -> Self {
+        Self { backend, recent: Mutex::default() }
     }
 
     pub fn forget(&self, partition: &str) {
@@ -159,7 +159,7 @@ impl<S: Shelf> Letters<S> {
             let fingerprint = format::fingerprint(&json!(batch.keys().collect::<Vec<_>>()));
             let group = Group { partition: stream.0, hub_created_at: stream.1, first, last, fingerprint };
             let contents = format::encode(&batch.values().collect::<Vec<_>>())?;
-            self.shelf.set(&group.id(), Some(contents)).await?;
+            self.backend.set(&group.id(), Some(contents)).await?;
             recent.groups.insert(group);
         }
         // Groups from this batch on are kept, or a long redelivery would list them all for every call.
@@ -180,17 +180,17 @@ impl<S: Shelf> Letters<S> {
     }
 
     pub async fn read(&self, id: &str) -> Result<Vec<DeadLetter>, Error> {
-        let contents = self.shelf.get(checked(id)?).await?;
-        contents.map_or(Ok(Vec::new()), |bytes| format::decode(&bytes, &self.shelf.place(id)))
+        let contents = self.backend.get(checked(id)?).await?;
+        contents.map_or(Ok(Vec::new()), |bytes| format::decode(&bytes, &self.backend.place(id)))
     }
 
     pub async fn replace(&self, id: &str, remaining: &[DeadLetter]) -> Result<(), Error> {
         let contents = (!remaining.is_empty()).then(|| format::encode(&remaining)).transpose()?;
-        self.shelf.set(checked(id)?, contents).await
+        self.backend.set(checked(id)?, contents).await
     }
 
     async fn list(&self, prefix: &str) -> Result<impl Iterator<Item = Group> + use<S>, Error> {
-        Ok(self.shelf.list(prefix).await?.into_iter().filter_map(|name| Group::parse(&name)))
+        Ok(self.backend.list(prefix).await?.into_iter().filter_map(|name| Group::parse(&name)))
     }
 }
 
@@ -206,7 +206,7 @@ fn range(batch: &Batch<'_>) -> Option<(i64, i64)> {
 fn checked(id: &str) -> Result<&str, Error> {
     Group::parse(id)
         .map(|_| id)
-        .ok_or_else(|| Error::Invalid(format!("{id:?} is not a group of dead letters")))
+        .ok_or_else(|| Error::invalid(format!("{id:?} is not a group of dead letters")))
 }
 
 #[cfg(test)]
@@ -230,11 +230,11 @@ mod tests {
     struct Counted(Mutex<(BTreeMap<String, Vec<u8>>, usize)>);
 
     #[async_trait::async_trait]
-    impl Shelf for Counted {
+    impl Backend for Counted {
         async fn list(&self, _prefix: &str) -> Result<Vec<String>, Error> {
-            let mut shelf = self.0.lock();
-            shelf.1 += 1;
-            Ok(shelf.0.keys().cloned().collect())
+            let mut backend = self.0.lock();
+            backend.1 += 1;
+            Ok(backend.0.keys().cloned().collect())
         }
 
         async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
@@ -259,7 +259,7 @@ mod tests {
             let letter = |&sequence_number| DeadLetter { sequence_number, ..DeadLetter::default() };
             letters.add(&batch.iter().map(letter).collect::<Vec<_>>()).await.unwrap();
         }
-        let (stored, listings) = &*letters.shelf.0.lock();
+        let (stored, listings) = &*letters.backend.0.lock();
         assert_eq!((stored.len(), *listings), (numbers.len(), 2));
     }
 }

@@ -1,7 +1,7 @@
 //! Checkpoints, partition ownership and dead letters for Hubcap.
 //!
 //! [`open`] gives the [`Store`] that a connection's settings name. A store makes one attempt at each
-//! operation, opening included; after [`Error::Transient`] the caller decides when to try again.
+//! operation, opening included; after [`Error::Retry`] the caller decides when to try again.
 
 pub mod balance;
 mod blob;
@@ -15,9 +15,10 @@ mod local;
 mod owner;
 mod sets;
 
-pub use blob::account::{blob_endpoint, blob_identity};
 pub use blob::files::BlobFiles;
 pub use checkpoint::{Advance, Checkpoint};
+pub use folder::write_atomically;
+pub use hubcap_error::Error;
 pub use letters::DeadLetter;
 pub use owner::{ConfigId, Owner};
 pub use sets::{Set, Sets, Unclaimed};
@@ -31,33 +32,6 @@ use hubcap_net::Network;
 use hubcap_settings::{Connection, StoreKind};
 
 use crate::local::{LocalStore, Memory};
-
-/// Why an operation failed, sorted by what the caller should do. The text holds no secret.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// The configuration or an argument is wrong.
-    #[error("{0}")]
-    Invalid(String),
-    /// It will fail until someone changes a key, a role or what is stored.
-    #[error("{0}")]
-    Refused(String),
-    /// Trying again may work.
-    #[error("{0}")]
-    Transient(String),
-    /// Another process is using the checkpoints.
-    #[error("{0}")]
-    Locked(String),
-}
-
-impl From<hubcap_azure::Error> for Error {
-    fn from(error: hubcap_azure::Error) -> Self {
-        match error {
-            hubcap_azure::Error::Invalid(text) => Self::Invalid(text),
-            hubcap_azure::Error::Refused(text) => Self::Refused(text),
-            hubcap_azure::Error::Transient(text) => Self::Transient(text),
-        }
-    }
-}
 
 /// Whose checkpoints these are.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -22,6 +22,11 @@ pub(crate) trait Ledger: Send + Sync + 'static {
     fn owners(&self) -> Result<BTreeMap<String, String>, Error>;
     fn set_owner(&self, partition: &str, owner: &str) -> Result<(), Error>;
 
+    /// Fails if this process no longer has the store to itself.
+    fn check_lock(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
     fn read_all(&self) -> Result<BTreeMap<String, Checkpoint>, Error> {
         let mut checkpoints = BTreeMap::new();
         for partition in self.partitions()? {
@@ -33,7 +38,7 @@ pub(crate) trait Ledger: Send + Sync + 'static {
 
 pub(crate) struct LocalStore<L> {
     ledger: Arc<L>,
-    turns: Mutex<HashMap<String, Arc<Mutex<()>>>>,
+    partition_locks: Mutex<HashMap<String, Arc<Mutex<()>>>>,
     threads: Semaphore,
     letters: Letters<Folder>,
     set: Set,
@@ -44,7 +49,7 @@ impl<L: Ledger> LocalStore<L> {
     pub fn new(ledger: L, set: Set) -> Self {
         Self {
             ledger: Arc::new(ledger),
-            turns: Mutex::default(),
+            partition_locks: Mutex::default(),
             threads: Semaphore::new(OPERATIONS_AT_ONCE),
             letters: Letters::new(set.folder.dead_letters()),
             set,
@@ -52,17 +57,18 @@ impl<L: Ledger> LocalStore<L> {
         }
     }
 
-    /// Runs `work` alone on its partition. The turn is held by the thread, so it outlasts a cancelled caller.
-    async fn in_turn<T: Send + 'static>(
+    /// Runs `work` alone on its partition. The lock is held by the thread, so it outlasts a cancelled caller.
+    async fn with_partition_lock<T: Send + 'static>(
         &self,
         partition: &str,
         work: impl FnOnce(&L, &str) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (ledger, partition) = (self.ledger.clone(), partition.to_owned());
-        let turn = self.turns.lock().entry(partition.clone()).or_default().clone();
+        let lock = self.partition_locks.lock().entry(partition.clone()).or_default().clone();
         let _thread = self.threads.acquire().await;
         off_runtime(move || {
-            let _turn = turn.lock();
+            let _guard = lock.lock();
+            ledger.check_lock()?;
             work(&ledger, &partition)
         })
         .await
@@ -78,12 +84,12 @@ impl<L: Ledger> Store for LocalStore<L> {
 
     async fn checkpoint(&self, partition: &str) -> Result<Option<Checkpoint>, Error> {
         self.letters.forget(partition);
-        self.in_turn(partition, L::read).await
+        self.with_partition_lock(partition, L::read).await
     }
 
     async fn advance(&self, partition: &str, checkpoint: &Checkpoint) -> Result<Advance, Error> {
         let next = stamped(checkpoint)?;
-        self.in_turn(partition, |ledger, partition| match ledger.read(partition)? {
+        self.with_partition_lock(partition, |ledger, partition| match ledger.read(partition)? {
             Some(stored) if stored.is_ahead_of(&next) => Ok(Advance::Behind(stored)),
             _ => ledger.write(partition, next).map(|()| Advance::Written),
         })
@@ -92,7 +98,7 @@ impl<L: Ledger> Store for LocalStore<L> {
 
     async fn create(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error> {
         let first = stamped(checkpoint)?;
-        self.in_turn(partition, |ledger, partition| match ledger.read(partition)? {
+        self.with_partition_lock(partition, |ledger, partition| match ledger.read(partition)? {
             Some(_) => Ok(()),
             None => ledger.write(partition, first),
         })
@@ -101,12 +107,12 @@ impl<L: Ledger> Store for LocalStore<L> {
 
     async fn reset(&self, partition: &str, checkpoint: &Checkpoint) -> Result<(), Error> {
         let next = stamped(checkpoint)?;
-        self.in_turn(partition, |ledger, partition| ledger.write(partition, next)).await
+        self.with_partition_lock(partition, |ledger, partition| ledger.write(partition, next)).await
     }
 
     async fn ownership(&self) -> Result<Vec<Ownership>, Error> {
         let ledger = self.ledger.clone();
-        let owners = off_runtime(move || ledger.owners()).await?;
+        let owners = off_runtime(move || ledger.check_lock().and_then(|()| ledger.owners())).await?;
         Ok(owners.into_iter().map(|(partition, owner)| held(partition, owner)).collect())
     }
 
@@ -117,7 +123,7 @@ impl<L: Ledger> Store for LocalStore<L> {
         _etag: Option<&str>,
     ) -> Result<Option<Ownership>, Error> {
         let owner = owner.to_owned();
-        self.in_turn(partition, |ledger, partition| {
+        self.with_partition_lock(partition, |ledger, partition| {
             ledger.set_owner(partition, &owner)?;
             Ok(Some(held(partition.to_owned(), owner)))
         })
@@ -129,6 +135,8 @@ impl<L: Ledger> Store for LocalStore<L> {
     }
 
     async fn add_dead_letters(&self, letters: &[DeadLetter]) -> Result<(), Error> {
+        let ledger = self.ledger.clone();
+        off_runtime(move || ledger.check_lock()).await?;
         // The memory store has no folder until it has a dead letter.
         self.is_recorded.get_or_try_init(|| self.set.record_owner()).await?;
         self.letters.add(letters).await

@@ -11,7 +11,7 @@ use hubcap_settings::DEFAULT_GROUP;
 
 use crate::file::Files;
 use crate::folder::{Folder, off_runtime};
-use crate::letters::{self, Shelf};
+use crate::letters::{self, Backend};
 use crate::local::{Ledger, LocalStore};
 use crate::owner::{self, Record, label};
 use crate::{Access, Checkpoint, ConfigId, Error, Owner, Scope, Store, format};

@@ -4,6 +4,7 @@
 //! cannot do its job panics, which fails the test.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+pub mod amqp;
 pub mod arm;
 mod azurite;
 pub mod entra;
@@ -19,7 +20,7 @@ mod wait;
 
 pub use azurite::Azurite;
 pub use listener::closed_port;
-pub use process::{Output, Process, Signal};
+pub use process::{Output, Process, Signal, peak_memory_mb};
 pub use project::Project;
 pub use proxy::{Proxy, ProxyRequest};
 pub use relay::{Flow, Relay};

@@ -212,3 +212,10 @@ impl Capture {
         self.reader.is_finished()
     }
 }
+
+/// The most memory that a process has had resident, in MB.
+pub fn peak_memory_mb(process: u32) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024 / 1_000_000
+}

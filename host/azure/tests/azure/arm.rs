@@ -110,9 +110,9 @@ async fn throttling_is_waited_out_within_the_retry_settings() {
 
     azure.arm.reply_next(Arm::failure(503, "First"));
     azure.arm.reply_next(Arm::failure(503, "Second"));
-    assert_fails!(azure.list("readings").await, Transient, "Second");
+    assert_fails!(azure.list("readings").await, Retry, "Second");
     azure.arm.reply_next(Arm::failure(429, "TooManyRequests").header("retry-after", "86400"));
-    assert_fails!(azure.list("readings").await, Transient, "86400 s");
+    assert_fails!(azure.list("readings").await, Retry, "86400 s");
 }
 
 #[tokio::test]

@@ -147,5 +147,5 @@ fn the_chain_ends_with_managed_identity_and_then_the_cli() {
     assert_eq!(token, format!("az account get-access-token -o json --scope {SCOPE} --tenant plant"));
 
     machine.endpoint.reply_next(Reply::new(503, ""));
-    assert!(machine.sign_in(json!({}), &[]).starts_with("Transient"));
+    assert!(machine.sign_in(json!({}), &[]).starts_with("Retry"));
 }

@@ -89,10 +89,10 @@ async fn outages_and_broken_replies_are_transient() {
     let credential = Credential::new(&service_principal(&entra), &trusting(&entra)).unwrap();
     for (status, body) in [(429, ""), (502, "<html>"), (200, "{}"), (200, r#"{"expires_in":"hidden"}"#)] {
         entra.reply_next(Reply::new(status, body));
-        assert!(matches!(text(&credential).await, Err(Error::Transient(text)) if !text.contains("hidden")));
+        assert!(matches!(text(&credential).await, Err(Error::Retry(text)) if !text.contains("hidden")));
     }
     let untrusting = Credential::new(&service_principal(&entra), &Network::default()).unwrap();
-    assert_fails!(text(&untrusting).await, Transient, entra.url(), "certificate");
+    assert_fails!(text(&untrusting).await, Refused, entra.url(), "certificate");
 }
 
 #[tokio::test]

@@ -47,7 +47,7 @@ pub async fn run(global: &Global, args: Call) -> Outcome {
     if args.dry_run {
         return dry_run(&connector, name, &form, pieces, has_lines).await;
     }
-    send::stream(&connector, name, &form, pieces, Report::new(has_lines, is_batch, false)).await
+    send::stream(&connector, name, &form, pieces, Report::new(has_lines, is_batch, false).of_json()).await
 }
 
 async fn dry_run(
@@ -59,6 +59,7 @@ async fn dry_run(
 ) -> Outcome {
     let (mut bad_lines, mut hint) = (0, None);
     while let Some(piece) = pieces.next().await.map_err(|error| input::unreadable(&error))? {
+        hint.get_or_insert_with(|| input::hint(&piece));
         let Piece { data, lines, numbers, too_long } = piece;
         let rendered = connector.render(function, &form.clone().with_ranges(data, lines)).await?;
         let mut text = Vec::new();
@@ -68,16 +69,14 @@ async fn dry_run(
             .flat_map(|events| events.iter())
             .for_each(|event| preview::write_event(&mut text, &event));
         std::io::stdout().write_all(&text)?;
-        let rejected = rendered
-            .rejections
-            .iter()
-            .filter_map(|bad| Some((*numbers.get(bad.index)?, bad.reason.as_str())));
+        let rejected =
+            rendered.rejections.iter().filter_map(|bad| Some((*numbers.get(bad.index)?, &*bad.reason)));
         for (line, reason) in too_long.map(|line| (line, input::TOO_LONG)).into_iter().chain(rejected) {
             if !has_lines {
                 return Err(Failure::usage(reason));
             }
             logging::say(format_args!("line {line}: {}", output::printable(reason)));
-            (bad_lines, hint) = (bad_lines + 1, hint.or(input::hint(reason)));
+            bad_lines += 1;
         }
     }
     if bad_lines == 0 {

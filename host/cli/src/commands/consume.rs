@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
+use hubcap_destinations::Stdout;
+use hubcap_host::processor::DestinationMap;
 use hubcap_host::settings::{self, Function};
 use hubcap_host::{ConsumeOptions, Format, Source};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -40,24 +42,30 @@ pub async fn run(global: &Global, args: Consume) -> Outcome {
 
     let mut options = ConsumeOptions::default();
     (options.peek, options.until_end, options.partitions) = (true, args.until_end, args.partition_id);
-    let stop = signals::stop_request()?.child_token();
-    let (printer, slow_writes) = Printer::new(args.max_events.unwrap_or(usize::MAX))?;
-    let source = Source::Function(OWN_FUNCTION.to_owned(), format);
-    let consumer = connector.consumer(source, Arc::new(printer.clone()), options)?;
-    let (watched, printed) = (consumer.clone(), stop.clone());
-    let reading = tokio::spawn(async move {
-        let outcome = tokio::select! {
-            biased;
-            () = stop.cancelled() => Ok(()),
-            finished = watched.finished() => finished.map_err(Failure::from),
-            () = stdout_closed() => Err(Failure::StdoutClosed),
-        };
-        printer.finish();
-        outcome
-    });
-    slow_writes.run().await?;
-    printed.cancel();
-    let outcome = reading.await.map_err(Failure::running)?;
+    let (stop, stdout) = (signals::stop_request()?, Stdout::default());
+    let printer = Printer::new(stdout.lines()?, args.max_events.unwrap_or(usize::MAX));
+    let destinations = DestinationMap::from([(OWN_FUNCTION.to_owned(), Arc::new(printer.clone()) as _)]);
+    let consumer = connector.consumer(
+        Source::Function(OWN_FUNCTION.to_owned(), format),
+        Arc::new(destinations),
+        options,
+    )?;
+    let enough = async {
+        tokio::select! {
+            () = stop.cancelled() => {}
+            () = printer.has_enough.cancelled() => {}
+        }
+        printer.finish().await;
+    };
+    let outcome = tokio::select! {
+        biased;
+        // Nothing that is left can be printed, so there is nothing to drain.
+        () = stdout.closed.cancelled() => return Err(Failure::StdoutClosed),
+        () = enough => Ok(()),
+        finished = consumer.finished() => finished.map_err(Failure::from),
+        () = stdout_closed() => return Err(Failure::StdoutClosed),
+    };
+    printer.finish().await;
     consumer.stop();
     let _ = consumer.finished().await;
     connector.close().await;

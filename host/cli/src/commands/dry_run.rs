@@ -2,9 +2,9 @@
 
 use std::io;
 
+use hubcap_amqp::{code, message, write};
 use hubcap_host::settings::{Destination, Settings};
 use hubcap_host::{EventBatch, Shaped, Source};
-use hubcap_wire::{code, message, write};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -20,12 +20,12 @@ struct Line<'a> {
     pipeline: &'a str,
     line: u64,
     #[serde(flatten)]
-    fate: Fate<'a>,
+    outlet: Outlet<'a>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged, rename_all_fields = "camelCase")]
-enum Fate<'a> {
+enum Outlet<'a> {
     Record { to: &'a str, record: Box<RawValue> },
     Event { to_connection: &'a str, event: Box<RawValue> },
     DeadLetter { dead_letter: &'a str },
@@ -43,11 +43,11 @@ pub async fn run(global: &Global, args: &Run) -> Outcome {
         let events = as_events(&piece);
         for pipeline in &pipelines {
             for shaped in connector.shape(&Source::Pipeline(pipeline.clone()), "0", &events).await? {
-                for (index, fate) in fates(&shaped, &events, &connector.settings())? {
+                for (index, outlet) in outlets(&shaped, &events, &connector.settings())? {
                     output::json(&Line {
                         pipeline,
                         line: piece.numbers.get(index).copied().unwrap_or_default(),
-                        fate,
+                        outlet,
                     })?;
                 }
             }
@@ -79,47 +79,56 @@ fn as_events(piece: &Piece) -> EventBatch {
     EventBatch::from_messages(messages.iter().map(Vec::as_slice))
 }
 
-fn fates<'a>(
+fn outlets<'a>(
     shaped: &'a Shaped,
     events: &EventBatch,
     settings: &Settings,
-) -> io::Result<Vec<(usize, Fate<'a>)>> {
-    let mut fates = Vec::new();
-    for lane in &shaped.lanes {
-        let is_hub = matches!(settings.destinations.get(&lane.target), Some(Destination::EventHub(_)));
-        for (place, (index, record)) in lane.records().enumerate() {
+) -> io::Result<Vec<(usize, Outlet<'a>)>> {
+    let mut outlets = Vec::new();
+    for output in &shaped.outputs {
+        if let Some((to_connection, sends)) = output.connection().zip(output.sends.as_ref()) {
+            for event in sends.iter() {
+                let mut line = Vec::new();
+                preview::write_event(&mut line, &event);
+                outlets
+                    .push((event.origin as usize, Outlet::Event { to_connection, event: as_json(&line)? }));
+            }
+            continue;
+        }
+        let is_hub = matches!(settings.destinations.get(&output.target), Some(Destination::EventHub(_)));
+        for (position, (index, record)) in output.records.iter().enumerate() {
             // A hub's record is empty, since it gets an event.
-            let record = lane.event(place, events).filter(|_| is_hub).map_or(record, |event| event.body());
-            fates.push((index, Fate::Record { to: &lane.target, record: as_json(record)? }));
+            let event = output.records.event(position, events.view()).filter(|_| is_hub);
+            outlets.push((
+                index,
+                Outlet::Record {
+                    to: &output.target,
+                    record: as_json(event.map_or(record, |event| event.body()))?,
+                },
+            ));
         }
     }
-    for (to_connection, events) in &shaped.sends {
-        for event in events.iter() {
-            let mut line = Vec::new();
-            preview::write_event(&mut line, &event);
-            fates.push((event.origin as usize, Fate::Event { to_connection, event: as_json(&line)? }));
-        }
-    }
-    fates.extend(
+    outlets.extend(
         shaped
             .rejections
             .iter()
-            .map(|rejected| (rejected.index, Fate::DeadLetter { dead_letter: &rejected.reason })),
+            .map(|rejected| (rejected.index, Outlet::DeadLetter { dead_letter: &rejected.reason })),
     );
-    let is_raw = |to: &str| shaped.lanes.iter().any(|lane| lane.is_raw() && lane.target == to);
-    let is_verdict =
-        |fate: &Fate<'_>| shaped.dropped == 0 || !matches!(fate, Fate::Record { to, .. } if is_raw(to));
+    let is_raw = |to: &str| shaped.outputs.iter().any(|output| output.is_raw && output.target == to);
+    let is_verdict = |outlet: &Outlet<'_>| {
+        shaped.dropped == 0 || !matches!(outlet, Outlet::Record { to, .. } if is_raw(to))
+    };
     let seen: std::collections::HashSet<usize> =
-        fates.iter().filter(|(_, fate)| is_verdict(fate)).map(|(index, _)| *index).collect();
-    fates.extend(
+        outlets.iter().filter(|(_, outlet)| is_verdict(outlet)).map(|(index, _)| *index).collect();
+    outlets.extend(
         shaped
             .range
             .clone()
             .filter(|index| !seen.contains(index))
-            .map(|index| (index, Fate::Dropped { dropped: true })),
+            .map(|index| (index, Outlet::Dropped { dropped: true })),
     );
-    fates.sort_by_key(|(index, _)| *index);
-    Ok(fates)
+    outlets.sort_by_key(|(index, _)| *index);
+    Ok(outlets)
 }
 
 /// A one-line JSON record as it is, so that its digits are kept; anything else as a string.

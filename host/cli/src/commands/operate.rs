@@ -75,6 +75,19 @@ fn print_status(status: &RunStatus) -> std::io::Result<()> {
             &columns,
             &pipeline.partitions.iter().map(|partition| json!(partition)).collect::<Vec<_>>(),
         )?;
+        let columns = [
+            ("DESTINATION", "name"),
+            ("STATE", "state"),
+            ("RECORDS", "records"),
+            ("LAG", "lagEvents"),
+            ("LAG (S)", "lagSeconds"),
+            ("ERRORS", "errors"),
+            ("LAST ERROR", "lastError"),
+        ];
+        output::table(
+            &columns,
+            &pipeline.destinations.iter().map(|destination| json!(destination)).collect::<Vec<_>>(),
+        )?;
     }
     Ok(())
 }
@@ -107,7 +120,11 @@ pub async fn tap(global: &Global, args: &Tap) -> Outcome {
 
 pub async fn swap(global: &Global, args: &Swap) -> Outcome {
     let request = SwapRequest {
-        component: std::path::absolute(&args.component)?,
+        component: if args.component == *crate::session::BUILTIN {
+            args.component.clone()
+        } else {
+            std::path::absolute(&args.component)?
+        },
         dry_run: args.dry_run,
         force: args.force,
         auto_rollback: args.auto_rollback,
@@ -151,10 +168,12 @@ fn print_comparison(candidate: &ComponentInfo, comparison: &Comparison) -> Outco
 
 pub async fn rollback(global: &Global) -> Outcome {
     for (process, status) in Process::find(&global.state_dir()).await? {
+        let versions = process.rollback().await?;
+        let undone = versions.changes.last().map(|change| printable(&change.note)).unwrap_or_default();
         logging::say(format_args!(
-            "Process {} now runs {}.",
+            "Process {} {undone}, and now runs {}.",
             status.pid,
-            describe(&process.rollback().await?.current)
+            describe(&versions.current)
         ));
     }
     Ok(())

@@ -19,7 +19,9 @@ pub async fn run(global: &Global, args: &Run) -> Outcome {
     // Listening from the start, because the default action of SIGHUP would end the process.
     let hangups = signal(SignalKind::hangup())?;
     let (listener, traces) = (args.listen.map(Listener::bind).transpose()?, Traces::from_environment()?);
-    let running = Running::start(global, args).await?;
+    let Some(running) = stop.run_until_cancelled(Running::start(global, args)).await.transpose()? else {
+        return Ok(());
+    };
     let _server = listener.map(|listener| {
         let link = if std::io::stderr().is_terminal() { listener.link() } else { listener.link_for_log() };
         logging::say(format_args!("Console: {link}"));
@@ -59,7 +61,7 @@ pub async fn serve(
         outcome = running.runner.finished() => outcome,
         never = chores => never,
     };
-    running.save();
+    running.save_or_log().await;
     running.runner.connector().close().await;
     for status in running.runner.status() {
         let hubcap_host::Totals { events_done: events, records_out: records, dropped, dead_letters, .. } =

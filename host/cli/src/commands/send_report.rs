@@ -1,7 +1,8 @@
 //! Says exactly what was and was not sent.
 
-use hubcap_host::client::ErrorKind;
-use hubcap_host::{Fate, SendOutcome};
+use hubcap_host::Error;
+use hubcap_host::client::{self, ErrorKind};
+use hubcap_host::{SendOutcome, SendStatus};
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
@@ -31,6 +32,10 @@ pub struct Report {
     is_one_partition: bool,
     #[serde(skip)]
     failure: Option<Failure>,
+    #[serde(skip)]
+    awaits_first_json: bool,
+    #[serde(skip)]
+    hint: &'static str,
 }
 
 /// Consecutive lines, or consecutive events of one line's batch, that failed alike. All count from 1.
@@ -88,9 +93,20 @@ impl Report {
         Self { has_lines, is_batch, is_one_partition, lines_read: Some(0), ..Self::default() }
     }
 
+    /// For input whose lines are JSON.
+    pub fn of_json(self) -> Self {
+        Self { awaits_first_json: true, ..self }
+    }
+
+    pub fn look_at(&mut self, piece: &crate::lines::Piece) {
+        if std::mem::take(&mut self.awaits_first_json) {
+            self.hint = input::hint(piece);
+        }
+    }
+
     pub fn note_read(&mut self, too_long: Option<u64>, numbers: &[u64]) {
         if let Some(line) = too_long {
-            self.note_unsent(line, None, Fate::Rejected, input::TOO_LONG.into());
+            self.note_unsent(line, None, SendStatus::Rejected, input::TOO_LONG.into());
         }
         self.lines_read = self.lines_read.max(too_long).max(numbers.last().copied());
     }
@@ -99,10 +115,10 @@ impl Report {
         self.sent += outcome.sent;
         self.resent += outcome.resent;
         for unsent in outcome.unsent {
-            let dooms_all = self.is_one_partition && unsent.kind == Some(ErrorKind::NoSuchPartition);
-            if (unsent.fate != Fate::Rejected || dooms_all) && !self.has_failed() {
-                let is_mistake =
-                    unsent.kind == Some(ErrorKind::Invalid) || unsent.reason.contains(hubcap_host::REFUSED);
+            let kind = unsent.error.as_ref().and_then(Error::find::<client::Error>).map(|error| error.kind);
+            let dooms_all = self.is_one_partition && kind == Some(ErrorKind::NoSuchPartition);
+            if (unsent.status != SendStatus::Rejected || dooms_all) && !self.has_failed() {
+                let is_mistake = matches!(unsent.error, Some(Error::Invalid(_) | Error::Denied(_)));
                 self.cut_short(if is_mistake {
                     Failure::usage(&unsent.reason)
                 } else {
@@ -110,7 +126,7 @@ impl Report {
                 });
             }
             let line = numbers.get(unsent.call).copied().unwrap_or_default();
-            self.note_unsent(line, unsent.event, unsent.fate, unsent.reason);
+            self.note_unsent(line, unsent.event, unsent.status, unsent.reason);
         }
     }
 
@@ -122,11 +138,11 @@ impl Report {
         self.failure.is_some()
     }
 
-    fn note_unsent(&mut self, line: u64, event: Option<usize>, fate: Fate, reason: String) {
+    fn note_unsent(&mut self, line: u64, event: Option<usize>, fate: SendStatus, reason: String) {
         let (count, outcome) = match fate {
-            Fate::Rejected => (&mut self.not_sent, "rejected"),
-            Fate::NotSent => (&mut self.not_sent, "not_sent"),
-            Fate::Unknown => (&mut self.unknown, "unknown"),
+            SendStatus::Rejected => (&mut self.not_sent, "rejected"),
+            SendStatus::NotSent => (&mut self.not_sent, "not_sent"),
+            SendStatus::Unknown => (&mut self.unknown, "unknown"),
         };
         *count += 1;
         let (line, event) =
@@ -162,9 +178,7 @@ impl Report {
         match (self.failure, self.failures.first()) {
             (Some(failure), _) => Err(failure.map(|cause| format!("{cause} ({summary})"))),
             (None, Some(only)) if only.line.or(only.event).is_none() => Err(Failure::usage(&only.reason)),
-            (None, Some(first)) => {
-                Err(Failure::Usage(summary + input::hint(&first.reason).unwrap_or_default()))
-            }
+            (None, Some(_)) => Err(Failure::Usage(summary + self.hint)),
             (None, None) => Ok(printed?),
         }
     }

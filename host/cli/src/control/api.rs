@@ -63,8 +63,8 @@ async fn status_with_link(State(running): Shared) -> Json<RunStatus> {
 
 async fn swap(State(running): Shared, Json(request): Json<SwapRequest>) -> Outcome<Json<SwapReply>> {
     let connector = running.runner.connector();
-    let component = connector.host().compile_file(&request.component).await?;
-    let _turn = running.changing.lock().await;
+    let component = crate::session::named_component(connector.host(), &request.component).await?;
+    let _guard = running.changing.lock().await;
     let candidate = connector.prepare(Some(component.clone()), None).await?;
     let mut reply = SwapReply { component: component.info().clone(), comparison: None };
     if request.dry_run {
@@ -72,27 +72,23 @@ async fn swap(State(running): Shared, Json(request): Json<SwapRequest>) -> Outco
         return Ok(Json(reply));
     }
     if request.force {
-        connector.force(candidate);
+        connector.force(candidate)?;
     } else if request.auto_rollback {
         connector.activate_with_auto_rollback(candidate).await?;
     } else {
         connector.activate(candidate).await?;
     }
-    record(&running)?;
+    running.save().await?;
     Ok(Json(reply))
 }
 
+/// In a task of its own, so that a caller who hangs up cannot leave the pipelines half changed.
 async fn rollback(State(running): Shared) -> Outcome<Json<Versions>> {
-    let _turn = running.changing.lock().await;
-    running.runner.connector().rollback()?;
-    record(&running)?;
-    Ok(Json(running.runner.connector().versions()))
-}
-
-/// Before the reply, so that a change which was reported survives a crash.
-fn record(running: &Running) -> Outcome {
-    let saved = tokio::task::block_in_place(|| running.swapped.save(running.runner.connector()));
-    saved.map_err(|error| {
-        Failure::Running(format!("the version changed, but a restart will not keep it: {error}"))
-    })
+    let change = tokio::spawn(async move {
+        let _guard = running.changing.lock().await;
+        running.runner.rollback().await?;
+        running.save().await?;
+        Ok(Json(running.runner.connector().versions()))
+    });
+    change.await.map_err(Failure::running)?
 }

@@ -69,5 +69,12 @@ async fn lines(connector: &Connector, sample: &Sample, request: &TapRequest) -> 
     let function = if request.before { RAW_READER } else { sample.source.function(&settings).ok()? };
     let source = Source::Function(function.to_owned(), Format::Envelope);
     let parts = connector.preview(&source, &sample.partition, &sample.events).await.ok()?;
-    Some(parts.lanes.iter().flat_map(|lane| lane.records()).map(|(_, record)| record.to_vec()).collect())
+    Some(
+        parts
+            .outputs
+            .iter()
+            .flat_map(|output| output.records.iter())
+            .map(|(_, record)| record.to_vec())
+            .collect(),
+    )
 }

@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use hubcap_host::client::Counters;
-use hubcap_host::{PartitionState, PartitionStatus, Totals};
+use hubcap_host::{DestinationStatus, PartitionState, PartitionStatus, Totals};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::metrics::MetricType;
@@ -48,6 +48,20 @@ const PER_PARTITION: [Metric<PartitionStatus, Option<f64>>; 4] = [
     }),
     ("partition_paused", "1 if the partition needs a person", |partition| {
         is_in(partition, PartitionState::Paused)
+    }),
+];
+
+const DESTINATION_COUNTERS: [Metric<DestinationStatus, u64>; 2] = [
+    ("destination_records", "Records that the destination has settled", |destination| destination.records),
+    ("destination_errors", "Failed attempts to deliver to it", |destination| destination.errors),
+];
+
+const DESTINATION_GAUGES: [Metric<DestinationStatus, f64>; 2] = [
+    ("destination_lag_events", "Events in the hub beyond the last one that it confirmed", |destination| {
+        destination.lag_events as f64
+    }),
+    ("destination_lag_seconds", "The age of the oldest event that it holds", |destination| {
+        destination.lag_seconds
     }),
 ];
 
@@ -97,6 +111,38 @@ impl Collector for Snapshot {
             });
             gauges(&mut encoder, name, help, partitions)?;
         }
+        let of_destinations = || {
+            of_pipelines().flat_map(|(labels, pipeline)| {
+                let labelled = move |name| [labels.clone(), vec![label("destination", name)]].concat();
+                pipeline
+                    .destinations
+                    .iter()
+                    .map(move |destination| (labelled(&destination.name), destination))
+            })
+        };
+        for (name, help, value) in DESTINATION_COUNTERS {
+            counters(
+                &mut encoder,
+                name,
+                help,
+                of_destinations().map(|(labels, found)| (labels, value(found))),
+            )?;
+        }
+        for (name, help, value) in DESTINATION_GAUGES {
+            gauges(
+                &mut encoder,
+                name,
+                help,
+                of_destinations().map(|(labels, found)| (labels, value(found))),
+            )?;
+        }
+        let mut dropped = encoder.encode_descriptor(
+            "log_lines_dropped",
+            "Log lines that standard error did not take",
+            None,
+            MetricType::Counter,
+        )?;
+        dropped.encode_counter::<Labels, _, u64>(&crate::stderr::dropped_lines(), None)?;
         let healthy =
             of_pipelines().map(|(labels, pipeline)| (labels, f64::from(u8::from(pipeline.healthy))));
         gauges(

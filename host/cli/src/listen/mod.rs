@@ -14,7 +14,6 @@ use axum::http::header::{self, HeaderName};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use hubcap_host::PartitionState;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::history::History;
@@ -142,12 +141,9 @@ async fn health(State(running): State<Arc<Running>>) -> (StatusCode, String) {
     let mut faults = String::new();
     for pipeline in running.runner.status().iter().filter(|pipeline| !pipeline.healthy) {
         faults += &format!("pipeline {} is not healthy\n", pipeline.name);
-        for partition in &pipeline.partitions {
-            match partition.state {
-                PartitionState::Stalled => faults += &format!("  partition {} is stalled\n", partition.id),
-                PartitionState::Paused => faults += &format!("  partition {} is paused\n", partition.id),
-                _ => {}
-            }
+
+        for problem in &pipeline.problems {
+            faults += &format!("  {}\n", problem.summary());
         }
     }
     if faults.is_empty() {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use hubcap_wire::Event;
-use hubcap_wire::table::Received;
+use hubcap_amqp::table::Received;
+use hubcap_amqp::{Event, Events};
 
 use super::chunk::Chunk;
 use super::link::Link;
@@ -43,6 +43,11 @@ impl EventBatch {
         &self.chunk.data
     }
 
+    /// The events, read in place.
+    pub fn view(&self) -> Events<'_> {
+        Events { data: self.data(), rows: self.rows() }
+    }
+
     /// One row per event.
     pub fn rows(&self) -> &[Received] {
         &self.chunk.rows
@@ -70,12 +75,12 @@ impl EventBatch {
 
     /// The event at `index`.
     pub fn get(&self, index: usize) -> Option<Event<'_>> {
-        self.rows().get(index).map(|row| Event::new(self.data(), row))
+        self.view().get(index)
     }
 
     /// The events in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Event<'_>> + ExactSizeIterator {
-        self.rows().iter().map(|row| Event::new(self.data(), row))
+        self.view().iter()
     }
 }
 

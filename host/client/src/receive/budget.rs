@@ -12,12 +12,12 @@ use tokio::sync::Notify;
 
 use crate::FRAME_BYTES;
 
-/// A turn borrows this part of what is lent.
-const TURN_SHARES: usize = 6;
-/// With more leases than this, an even share is far below what a turn borrows.
-const UNCROWDED_LEASES: usize = 16;
+/// A grant is this part of what is lent.
+const GRANT_SHARES: usize = 6;
+/// With more accounts than this, an even share is far below a grant.
+const UNCROWDED_ACCOUNTS: usize = 16;
 /// Loans come back sooner than this when the processor is what holds reading back.
-const PATIENCE: Duration = Duration::from_millis(5);
+const GRANT_TIMEOUT: Duration = Duration::from_millis(5);
 
 /// Memory for events that have been asked for, or have arrived and are not yet dropped.
 ///
@@ -28,7 +28,7 @@ pub struct Budget(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     ledger: Mutex<Ledger>,
-    /// Those who want a turn queue for this lock. It says whether the last wait for room was in vain.
+    /// Waiters queue on this lock. True if the last wait for memory timed out.
     is_jammed: tokio::sync::Mutex<bool>,
     room_made: Notify,
 }
@@ -36,16 +36,16 @@ struct Shared {
 #[derive(Debug, Default)]
 struct Ledger {
     half: usize,
-    leases: usize,
+    accounts: usize,
     lent: usize,
     issued: u64,
-    /// The leases that wait to finish an event. The first may overdraw.
+    /// The accounts that wait to finish an event. The first may overdraw.
     finishing: VecDeque<u64>,
 }
 
 impl Ledger {
-    fn has_room_for_turn(&self) -> bool {
-        self.lent + self.half / TURN_SHARES <= self.half
+    fn has_room_for_grant(&self) -> bool {
+        self.lent + self.half / GRANT_SHARES <= self.half
     }
 }
 
@@ -56,25 +56,25 @@ impl Budget {
         Self(Arc::new(Shared { ledger: ledger.into(), ..Shared::default() }))
     }
 
-    /// Waits in line until a [`Loan::Turn`] can be made, and tells `borrow` whether it can. While a distant
+    /// Waits in line until a [`Loan::Grant`] can be made, and tells `borrow` whether it can. While a distant
     /// hub, a slow sink or quiet partitions keep the loans, nobody waits.
-    pub(super) async fn take_turn(&self, borrow: impl FnOnce(bool)) {
+    pub(super) async fn wait_for_grant(&self, borrow: impl FnOnce(bool)) {
         let mut is_jammed = self.0.is_jammed.lock().await;
-        let has_room = || self.0.ledger.lock().has_room_for_turn();
+        let has_room = || self.0.ledger.lock().has_room_for_grant();
         let room = async {
             while !has_room() {
                 self.0.room_made.notified().await;
             }
         };
-        *is_jammed = !has_room() && (*is_jammed || tokio::time::timeout(PATIENCE, room).await.is_err());
+        *is_jammed = !has_room() && (*is_jammed || tokio::time::timeout(GRANT_TIMEOUT, room).await.is_err());
         borrow(!*is_jammed);
     }
 
-    pub(super) fn lease(&self) -> Lease {
+    pub(super) fn account(&self) -> Account {
         let mut ledger = self.0.ledger.lock();
-        ledger.leases += 1;
+        ledger.accounts += 1;
         ledger.issued += 1;
-        Lease { budget: self.clone(), id: ledger.issued, borrowed: 0, is_finishing: false }
+        Account { budget: self.clone(), id: ledger.issued, borrowed: 0, is_finishing: false }
     }
 }
 
@@ -87,41 +87,41 @@ pub(super) enum Loan {
     /// Each small event takes a whole frame of the window, so most of what is lent stays unused.
     All,
     /// Enough for one batch of small events.
-    Turn,
+    Grant,
 }
 
 #[derive(Debug)]
-pub(super) struct Lease {
+pub(super) struct Account {
     budget: Budget,
     id: u64,
     borrowed: usize,
     is_finishing: bool,
 }
 
-impl Lease {
+impl Account {
     /// Keeps the `committed` bytes, and returns how much of `wanted` may be used in all.
     pub fn resize(&mut self, committed: usize, wanted: usize, loan: Loan) -> usize {
         let mut ledger = self.budget.0.ledger.lock();
-        let share = (ledger.half / ledger.leases.max(1)).max(2 * FRAME_BYTES);
-        let had_room = ledger.has_room_for_turn();
+        let share = (ledger.half / ledger.accounts.max(1)).max(2 * FRAME_BYTES);
+        let had_room = ledger.has_room_for_grant();
         ledger.lent -= self.borrowed;
         let lendable = match loan {
             Loan::None => 0,
             Loan::Third => ledger.half / 3,
             Loan::All => ledger.half,
-            Loan::Turn => ledger.half.min(ledger.lent + ledger.half / TURN_SHARES),
+            Loan::Grant => ledger.half.min(ledger.lent + ledger.half / GRANT_SHARES),
         };
         let spare = lendable.saturating_sub(ledger.lent);
         let allowed = wanted.min(share + spare).max(committed);
         self.borrowed = allowed.saturating_sub(share);
         ledger.lent += self.borrowed;
-        if !had_room && ledger.has_room_for_turn() {
+        if !had_room && ledger.has_room_for_grant() {
             self.budget.0.room_made.notify_one();
         }
         allowed
     }
 
-    /// Whether there is room to lend, or else whether it is this lease's turn to overdraw.
+    /// Whether there is room to lend, or else whether this account may overdraw now.
     pub fn may_finish_event(&mut self) -> bool {
         let mut ledger = self.budget.0.ledger.lock();
         if ledger.lent >= ledger.half && !std::mem::replace(&mut self.is_finishing, true) {
@@ -130,14 +130,14 @@ impl Lease {
         ledger.lent < ledger.half || ledger.finishing.front() == Some(&self.id)
     }
 
-    pub fn end_turn(&mut self) {
+    pub fn end_overdraft(&mut self) {
         if std::mem::take(&mut self.is_finishing) {
             self.budget.0.ledger.lock().finishing.retain(|id| *id != self.id);
         }
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.budget.0.ledger.lock().leases > UNCROWDED_LEASES
+        self.budget.0.ledger.lock().accounts > UNCROWDED_ACCOUNTS
     }
 
     pub fn is_borrowing(&self) -> bool {
@@ -145,10 +145,10 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Account {
     fn drop(&mut self) {
-        self.end_turn();
+        self.end_overdraft();
         self.resize(0, 0, Loan::None);
-        self.budget.0.ledger.lock().leases -= 1;
+        self.budget.0.ledger.lock().accounts -= 1;
     }
 }

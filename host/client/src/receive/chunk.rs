@@ -1,6 +1,6 @@
 //! The buffer that received events gather in.
 
-use hubcap_wire::table::Received;
+use hubcap_amqp::table::Received;
 use parking_lot::Mutex;
 
 use crate::FRAME_BYTES;

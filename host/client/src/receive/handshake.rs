@@ -1,6 +1,6 @@
 //! Writes the `begin` and `attach` of a receiver.
 
-use hubcap_wire::{code, write};
+use hubcap_amqp::{code, write};
 
 use super::{Position, ReceiveOptions};
 use crate::performative::{HANDLE, begin, nulls, performative, terminus};

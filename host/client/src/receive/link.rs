@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use hubcap_wire::frame::{self, Flow, Transfer};
-use hubcap_wire::table::MAX_EVENT_BYTES;
-use hubcap_wire::{Malformed, Reader, Value, code, write};
+use hubcap_amqp::frame::{self, Flow, Transfer};
+use hubcap_amqp::table::MAX_EVENT_BYTES;
+use hubcap_amqp::{Malformed, Reader, Value, code, write};
 
 use super::ReceiveOptions;
-use super::budget::{Lease, Loan};
+use super::budget::{Account, Loan};
 use super::chunk::{BATCH_BYTES, Chunk};
 use super::handshake::OUTGOING_WINDOW;
 use crate::outbox::Frames;
@@ -49,18 +49,18 @@ pub(super) struct Link {
     full_weight: usize,
     full_events: usize,
 
-    lease: Lease,
+    account: Account,
     given_out: usize,
     usual_event_bytes: usize,
     /// Whether the hub keeps up with all that is asked of it.
     has_backlog: bool,
     last_grant: u32,
     /// Set while it asks for nothing, because a backlog on a wide hub is read in turns.
-    awaits_turn: bool,
+    awaits_grant: bool,
 }
 
 impl Link {
-    pub fn new(channel: u16, options: &ReceiveOptions, lease: Lease) -> Self {
+    pub fn new(channel: u16, options: &ReceiveOptions, account: Account) -> Self {
         Self {
             channel,
             max_batch_size: options.max_batch_size.max(1),
@@ -80,12 +80,12 @@ impl Link {
             full: VecDeque::new(),
             full_weight: 0,
             full_events: 0,
-            lease,
+            account,
             given_out: 0,
             usual_event_bytes: FIRST_GUESS_BYTES,
             has_backlog: false,
             last_grant: 0,
-            awaits_turn: false,
+            awaits_grant: false,
         }
     }
 
@@ -107,7 +107,7 @@ impl Link {
                 self.delivery_count = counter(field_after(&mut fields, 3)?);
             }
             code::DETACH | code::END => {
-                self.stop(Error::of_goodbye(performative, body)?, out);
+                self.stop(Error::from_detach(performative, body)?, out);
                 self.has_ended |= performative == code::END;
             }
             _ => {}
@@ -199,11 +199,11 @@ impl Link {
 
     fn ask_for_more(&mut self, out: &mut Vec<u8>) {
         let is_small = self.usual_event_bytes < FRAME_BYTES;
-        let takes_turns = self.has_backlog && is_small && self.lease.is_crowded();
+        let needs_grants = self.has_backlog && is_small && self.account.is_crowded();
         // The wait begins only while there is a batch to take, since the receiver looks for it after taking one.
-        let may_wait = self.awaits_turn || self.buffered() > 0;
-        self.awaits_turn = takes_turns && may_wait && self.window == 0 && self.begun.is_none();
-        let loan = match (self.has_backlog && !takes_turns, is_small) {
+        let may_wait = self.awaits_grant || self.buffered() > 0;
+        self.awaits_grant = needs_grants && may_wait && self.window == 0 && self.begun.is_none();
+        let loan = match (self.has_backlog && !needs_grants, is_small) {
             (false, _) => Loan::None,
             (true, false) => Loan::Third,
             (true, true) => Loan::All,
@@ -212,9 +212,9 @@ impl Link {
     }
 
     /// Ends the wait for a turn, with one or with only its even share.
-    pub fn resume(&mut self, has_turn: bool, out: &mut Vec<u8>) {
-        self.awaits_turn = false;
-        self.top_up(if has_turn { Loan::Turn } else { Loan::None }, out);
+    pub fn resume(&mut self, has_grant: bool, out: &mut Vec<u8>) {
+        self.awaits_grant = false;
+        self.top_up(if has_grant { Loan::Grant } else { Loan::None }, out);
     }
 
     /// Tops up the credit, which counts events, and the window, which counts frames and so bounds bytes.
@@ -222,24 +222,26 @@ impl Link {
         let waiting = self.full_weight + self.filling.weight();
         let held = self.given_out + waiting + self.partial.len();
         if !self.is_attached || self.is_closing {
-            self.lease.resize(held, held, Loan::None);
-            self.lease.end_turn();
+            self.account.resize(held, held, Loan::None);
+            self.account.end_overdraft();
             return;
         }
         let by_bytes = READ_AHEAD_BYTES.saturating_sub(waiting).div_ceil(self.usual_event_bytes);
         let credit = (self.prefetch as usize).saturating_sub(self.buffered()).min(by_bytes);
         let frames = credit.max(SHORTEST_WINDOW);
         let committed = held + self.window as usize * FRAME_BYTES;
-        let allowed = self.lease.resize(committed, held + frames * FRAME_BYTES, loan);
+        let allowed = self.account.resize(committed, held + frames * FRAME_BYTES, loan);
         let mut window = ((allowed - held) / FRAME_BYTES) as u32;
         if self.given_out + waiting == 0 && self.begun.is_none() {
-            self.lease.end_turn();
+            self.account.end_overdraft();
             window = window.max(1);
-        } else if self.given_out + waiting == 0 && window < FRAMES_TO_FINISH && self.lease.may_finish_event()
+        } else if self.given_out + waiting == 0
+            && window < FRAMES_TO_FINISH
+            && self.account.may_finish_event()
         {
             window = FRAMES_TO_FINISH;
         }
-        if self.awaits_turn {
+        if self.awaits_grant {
             window = 0;
         }
         let credit = credit as u32;
@@ -250,7 +252,7 @@ impl Link {
             self.write_flow(out);
         }
         let committed = held + self.window as usize * FRAME_BYTES;
-        self.lease.resize(committed, committed, Loan::None);
+        self.account.resize(committed, committed, Loan::None);
     }
 
     fn write_flow(&self, out: &mut Vec<u8>) {
@@ -309,7 +311,7 @@ impl Link {
 
     pub fn release(&mut self, weight: usize, out: &mut Vec<u8>) {
         self.given_out -= weight;
-        self.lease.end_turn();
+        self.account.end_overdraft();
         self.ask_for_more(out);
     }
 
@@ -362,12 +364,12 @@ impl Link {
         self.has_ended
     }
 
-    pub fn awaits_turn(&self) -> bool {
-        self.awaits_turn && !self.has_news()
+    pub fn awaits_grant(&self) -> bool {
+        self.awaits_grant && !self.has_news()
     }
 
     pub fn is_borrowing(&self) -> bool {
-        self.lease.is_borrowing()
+        self.account.is_borrowing()
     }
 
     pub fn is_held_back(&self) -> bool {

@@ -80,13 +80,13 @@ impl Client {
         let address =
             format!("{}/ConsumerGroups/{}/Partitions/{partition}", self.options().hub, options.group);
         let audience = self.options().audience(&address);
-        let lease = options.budget.lease();
+        let account = options.budget.account();
         let connection = self.connection().await?;
         let attach = async {
             connection.tokens.ensure(&audience).await?;
             let session = connection.sessions.begin(|channel, out| {
                 handshake::write(out, channel, &address, from, options);
-                Link::new(channel, options, lease)
+                Link::new(channel, options, account)
             })?;
             let (connection, audience) = (connection.clone(), audience.clone());
             let receiver = Receiver {
@@ -115,9 +115,9 @@ impl Receiver {
     /// error, unless another reader took the partition. Cancelling this loses nothing.
     pub async fn next_batch(&mut self) -> Result<EventBatch, Error> {
         let session = &self.session;
-        if session.with(|link, _| link.awaits_turn()) {
-            let resume = |has_turn| session.with(|link, out| link.resume(has_turn, &mut out.bytes));
-            self.budget.take_turn(resume).await;
+        if session.with(|link, _| link.awaits_grant()) {
+            let resume = |has_grant| session.with(|link, out| link.resume(has_grant, &mut out.bytes));
+            self.budget.wait_for_grant(resume).await;
         }
         // Other links free memory without telling this one, so one that has none asks again by itself.
         while let Some((frames, pause)) = session.with(|link, _| {
@@ -141,7 +141,7 @@ impl Receiver {
         }
         session.wait(|link| link.has_news().then_some(())).await;
         let chunk = session.with(|link, out| link.take(&mut out.bytes));
-        let chunk = chunk.inspect_err(|error| self.connection.doubt_token(&self.audience, error))?;
+        let chunk = chunk.inspect_err(|error| self.connection.invalidate_token(&self.audience, error))?;
         Ok(EventBatch::charged_to(chunk, session.clone()))
     }
 

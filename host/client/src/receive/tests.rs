@@ -5,8 +5,8 @@ use fe2o3_amqp_types::messaging::{ApplicationProperties, Message, MessageAnnotat
 use fe2o3_amqp_types::performatives::{Attach, Performative, Transfer};
 use fe2o3_amqp_types::primitives::{Binary, SimpleValue, Timestamp, Value};
 use futures_util::FutureExt;
-use hubcap_wire::frame::{self, Flow, Unit};
-use hubcap_wire::{Reader, code, write};
+use hubcap_amqp::frame::{self, Flow, Unit};
+use hubcap_amqp::{Reader, code, write};
 use proptest::prelude::*;
 
 use super::budget::Loan;
@@ -36,7 +36,8 @@ struct Peer {
 
 impl Peer {
     fn attached(budget: &Budget, first_id: u32) -> Self {
-        let mut peer = Self { link: Link::new(9, &options(budget), budget.lease()), out: Frames::default() };
+        let mut peer =
+            Self { link: Link::new(9, &options(budget), budget.account()), out: Frames::default() };
         peer.says(code::BEGIN, |out| {
             write::ushort(out, 9);
             write::uint(out, first_id);
@@ -59,7 +60,7 @@ impl Peer {
         self.link.on_frame(code, Reader::new(&body), &mut self.out).unwrap();
     }
 
-    fn sends(&mut self, body: &[u8]) -> Result<(), hubcap_wire::Malformed> {
+    fn sends(&mut self, body: &[u8]) -> Result<(), hubcap_amqp::Malformed> {
         let mut reader = Reader::new(body);
         self.link.on_frame(reader.descriptor()?, reader, &mut self.out)
     }
@@ -264,7 +265,7 @@ fn the_attach_carries_the_epoch_and_an_exclusive_selector() {
 fn windows_bound_the_bytes_even_when_small_events_give_way_to_large_ones() {
     const BUDGET: usize = 4 << 20;
     let budget = Budget::new(BUDGET);
-    let leases: Vec<_> = (0..7).map(|_| budget.lease()).collect();
+    let accounts: Vec<_> = (0..7).map(|_| budget.account()).collect();
     let mut peer = Peer::attached(&budget, 0);
     for id in 0..5000 {
         peer.sends(&transfer(Some(id), true, false, false, &[0, 0x53, 0x75, 0xa0, 0])).unwrap();
@@ -284,7 +285,7 @@ fn windows_bound_the_bytes_even_when_small_events_give_way_to_large_ones() {
         peer.sends(&transfer(Some(1), true, false, false, &[0; FRAME_BYTES - 40])).unwrap();
         (window, accepted) = (window - 1, accepted + FRAME_BYTES - 40);
     }
-    let share_and_pool = BUDGET / 2 / (leases.len() + 1) + BUDGET / 2;
+    let share_and_pool = BUDGET / 2 / (accounts.len() + 1) + BUDGET / 2;
     assert!(accepted > BUDGET / 16 && accepted < share_and_pool * 3 / 2, "{accepted}");
 }
 
@@ -335,7 +336,7 @@ fn only_one_link_at_a_time_goes_beyond_the_budget() {
 #[test]
 fn a_backlog_on_a_wide_hub_is_read_in_turns_and_never_starves() {
     let budget = Budget::new(48 << 20);
-    let _others: Vec<_> = (0..255).map(|_| budget.lease()).collect();
+    let _others: Vec<_> = (0..255).map(|_| budget.account()).collect();
     let mut peer = Peer::attached(&budget, 0);
     let read_a_window = |peer: &mut Peer| {
         let Some(Performative::Flow(flow)) = peer.heard().pop() else { panic!("no flow") };
@@ -348,9 +349,9 @@ fn a_backlog_on_a_wide_hub_is_read_in_turns_and_never_starves() {
         events
     };
     assert_eq!(read_a_window(&mut peer), 12);
-    for (has_turn, expected) in [(true, 12 + 512), (false, 12), (true, 12 + 512)] {
-        assert!(peer.link.awaits_turn() && peer.link.is_held_back() && peer.heard().is_empty());
-        peer.link.resume(has_turn, &mut peer.out.bytes);
+    for (has_grant, expected) in [(true, 12 + 512), (false, 12), (true, 12 + 512)] {
+        assert!(peer.link.awaits_grant() && peer.link.is_held_back() && peer.heard().is_empty());
+        peer.link.resume(has_grant, &mut peer.out.bytes);
         assert_eq!(read_a_window(&mut peer), expected);
     }
     peer.link.give_back(&mut peer.out.bytes);
@@ -365,14 +366,14 @@ fn a_turn_waits_for_a_loan_to_come_back_unless_the_last_wait_was_in_vain() {
     let turn = || {
         Box::pin(async {
             let mut granted = false;
-            budget.take_turn(|has_turn| granted = has_turn).await;
+            budget.wait_for_grant(|has_grant| granted = has_grant).await;
             granted
         })
     };
     let borrow_everything = || {
-        let mut lease = budget.lease();
-        lease.resize(0, usize::MAX, Loan::All);
-        lease
+        let mut account = budget.account();
+        account.resize(0, usize::MAX, Loan::All);
+        account
     };
     let (borrower, mut waiting) = (borrow_everything(), turn());
     assert_eq!((&mut waiting).now_or_never(), None);

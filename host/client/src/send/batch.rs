@@ -2,9 +2,9 @@
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hubcap_wire::table::{Outgoing, Span};
-use hubcap_wire::write::{self, Compound};
-use hubcap_wire::{Malformed, Value, code, message};
+use hubcap_amqp::table::{Outgoing, Span};
+use hubcap_amqp::write::{self, Compound};
+use hubcap_amqp::{Malformed, Value, code, message};
 
 use crate::{Error, ErrorKind, Event};
 

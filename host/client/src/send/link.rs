@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use hubcap_wire::frame::{self, Flow};
-use hubcap_wire::{Malformed, Reader, Value, code, write};
+use hubcap_amqp::frame::{self, Flow};
+use hubcap_amqp::{Malformed, Reader, Value, code, write};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -288,7 +288,7 @@ impl Protocol for Link {
                     field_after(&mut fields, 3)?.integer().and_then(|limit| usize::try_from(limit).ok());
                 self.limit = has_target.then(|| limit.filter(|limit| *limit > 0).unwrap_or(USUAL_LIMIT));
             }
-            code::DETACH | code::END => self.stop(Error::of_goodbye(performative, body)?, out),
+            code::DETACH | code::END => self.stop(Error::from_detach(performative, body)?, out),
             _ => {}
         }
         Ok(())

@@ -12,7 +12,8 @@ mod tests;
 mod transmit;
 
 pub use batch::{OutgoingBatch, OutgoingEvent};
+use hubcap_error::SendStatus;
 pub(crate) use links::SenderLinks;
 pub use producer::Producer;
-pub use report::{Failure, Fate, Receipt, SendReport};
-pub use transmit::Patience;
+pub use report::{Failure, Receipt, SendReport};
+pub use transmit::RetryPolicy;

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hubcap_wire::message::PARTITION_KEY;
-use hubcap_wire::{code, write};
+use hubcap_amqp::message::PARTITION_KEY;
+use hubcap_amqp::{code, write};
 
 use super::report::Run;
 use super::route::Route;
-use super::{Fate, OutgoingEvent};
+use super::{OutgoingEvent, SendStatus};
 use crate::{Error, ErrorKind};
 
 const DESCRIPTOR_BYTES: usize = 3;
@@ -86,7 +86,7 @@ fn take_what_fits(
         if let Some(size) = too_large {
             let message =
                 format!("the event is too large: {size} bytes encoded, and the hub's limit is {limit}");
-            run.take_front(1).fail(Fate::Rejected, &Arc::new(Error::new(ErrorKind::TooLarge, message)));
+            run.take_front(1).fail(SendStatus::Rejected, &Arc::new(Error::new(ErrorKind::TooLarge, message)));
         } else if !run.events.is_empty() {
             break;
         }

@@ -14,7 +14,7 @@ use super::pack::{Request, pack};
 use super::report::{Run, Submission};
 use super::route::Route;
 use super::transmit::{Transmitted, Transmitter, is_rejection};
-use super::{Fate, OutgoingBatch, Patience, Receipt};
+use super::{OutgoingBatch, Receipt, RetryPolicy, SendStatus};
 use crate::{Client, Error, ErrorKind};
 
 const REQUESTS_IN_FLIGHT: usize = 256;
@@ -34,21 +34,21 @@ const LONGEST_QUEUE_BYTES: usize = 16 << 20;
 /// Dropping the producer abandons what has not gone out.
 pub struct Producer {
     submissions: mpsc::UnboundedSender<Run>,
-    appetite: Arc<AtomicUsize>,
+    window: Arc<AtomicUsize>,
     _abandon: DropGuard,
 }
 
 impl Client {
     /// Starts a stream of sends. Producers share the client's links.
-    pub fn producer(&self, patience: Patience) -> Producer {
+    pub fn producer(&self, retry_policy: RetryPolicy) -> Producer {
         let (submissions, submitted) = mpsc::unbounded_channel();
         let abandoned = CancellationToken::new();
-        let appetite = Arc::new(AtomicUsize::new(SHORTEST_QUEUE_BYTES));
+        let window = Arc::new(AtomicUsize::new(SHORTEST_QUEUE_BYTES));
         let scheduler = Scheduler {
-            appetite: appetite.clone(),
-            orders_everything: matches!(patience, Patience::Endless(_)),
-            transmitter: Arc::new(Transmitter::new(self.clone(), patience, abandoned.clone())),
-            lanes: HashMap::new(),
+            window: window.clone(),
+            orders_everything: matches!(retry_policy, RetryPolicy::Endless(_)),
+            transmitter: Arc::new(Transmitter::new(self.clone(), retry_policy, abandoned.clone())),
+            queues: HashMap::new(),
             ready: VecDeque::new(),
             in_flight: FuturesUnordered::new(),
             bytes_in_flight: 0,
@@ -57,31 +57,31 @@ impl Client {
             failure: None,
         };
         tokio::spawn(scheduler.run(submitted));
-        Producer { submissions, appetite, _abandon: abandoned.drop_guard() }
+        Producer { submissions, window, _abandon: abandoned.drop_guard() }
     }
 }
 
 impl Producer {
     /// How many bytes are worth having submitted and not yet answered. It follows the hub's distance
     /// and the number of keys.
-    pub fn appetite(&self) -> usize {
-        self.appetite.load(Ordering::Relaxed)
+    pub fn window(&self) -> usize {
+        self.window.load(Ordering::Relaxed)
     }
 
     /// Queues `batch` behind those submitted before. The caller bounds the queue by awaiting receipts.
-    pub fn submit(&self, batch: OutgoingBatch) -> Receipt {
-        let (run, receipt) = Submission::open(batch);
+    pub fn submit(&self, batch: impl Into<Arc<OutgoingBatch>>) -> Receipt {
+        let (run, receipt) = Submission::open(batch.into());
         let _ = self.submissions.send(run);
         receipt
     }
 }
 
-/// A lane exists while its route is either in `ready` or, if ordered, in flight.
+/// A queue exists while its route is either in `ready` or, if ordered, in flight.
 struct Scheduler {
     transmitter: Arc<Transmitter>,
-    appetite: Arc<AtomicUsize>,
+    window: Arc<AtomicUsize>,
     orders_everything: bool,
-    lanes: HashMap<Route, VecDeque<Run>>,
+    queues: HashMap<Route, VecDeque<Run>>,
     ready: VecDeque<Route>,
     in_flight: FuturesUnordered<BoxFuture<'static, (Request, Transmitted)>>,
     bytes_in_flight: usize,
@@ -106,8 +106,8 @@ impl Scheduler {
                 self.enqueue(run);
             }
             self.launch().await;
-            let queue = SHORTEST_QUEUE_BYTES + self.lanes.len() * QUEUED_BYTES_PER_ROUTE;
-            self.appetite.store(
+            let queue = SHORTEST_QUEUE_BYTES + self.queues.len() * QUEUED_BYTES_PER_ROUTE;
+            self.window.store(
                 (self.transmitter.byte_allowance() + queue).min(LONGEST_QUEUE_BYTES),
                 Ordering::Relaxed,
             );
@@ -120,7 +120,7 @@ impl Scheduler {
 
     fn enqueue(&mut self, mut rest: Run) {
         if let Some(failure) = &self.failure {
-            return rest.fail(Fate::NotSent, failure);
+            return rest.fail(SendStatus::NotSent, failure);
         }
         let submission = rest.submission.clone();
         let (mut events, mut spelling) = (submission.batch.iter().peekable(), Vec::new());
@@ -134,15 +134,15 @@ impl Scheduler {
             }
             Route::spell(&first, &mut spelling);
             let run = rest.take_front(count);
-            match self.lanes.get_mut(spelling.as_slice()) {
-                Some(lane) => lane.push_back(run),
-                None => self.lane(Route::spelled(&spelling)).push_back(run),
+            match self.queues.get_mut(spelling.as_slice()) {
+                Some(queue) => queue.push_back(run),
+                None => self.queue_for(Route::spelled(&spelling)).push_back(run),
             }
         }
     }
 
-    fn lane(&mut self, route: Route) -> &mut VecDeque<Run> {
-        self.lanes.entry(route).or_insert_with_key(|route| {
+    fn queue_for(&mut self, route: Route) -> &mut VecDeque<Run> {
+        self.queues.entry(route).or_insert_with_key(|route| {
             self.ready.push_back(route.clone());
             VecDeque::new()
         })
@@ -158,14 +158,14 @@ impl Scheduler {
                 None => match self.transmitter.size_limit(route.partition_id()).await {
                     Ok(limit) => *self.limit.insert(limit),
                     Err(error) => {
-                        let runs = self.lanes.remove(&route).unwrap_or_default();
+                        let runs = self.queues.remove(&route).unwrap_or_default();
                         self.fail(&route, runs, error, false);
                         continue;
                     }
                 },
             };
             let is_ordered = self.is_ordered(&route);
-            let Some(queue) = self.lanes.get_mut(&route) else { continue };
+            let Some(queue) = self.queues.get_mut(&route) else { continue };
             let target = if is_ordered { self.target } else { self.target.min(UNORDERED_REQUEST_BYTES) };
             let request = pack(&route, queue, limit, target);
             if request.is_none() || !is_ordered {
@@ -192,8 +192,8 @@ impl Scheduler {
             Ok(()) => runs.into_iter().for_each(|run| run.succeed(unanswered)),
             Err(error) if error.kind == ErrorKind::TooLarge && events > 1 => {
                 self.target = self.target.min(bytes / 2);
-                let lane = self.lane(route.clone());
-                runs.into_iter().rev().for_each(|run| lane.push_front(run));
+                let queue = self.queue_for(route.clone());
+                runs.into_iter().rev().for_each(|run| queue.push_front(run));
                 if let Some(failure) = self.failure.clone() {
                     self.stop(failure);
                 }
@@ -210,22 +210,22 @@ impl Scheduler {
     }
 
     fn requeue(&mut self, route: Route) {
-        if self.lanes.get(&route).is_some_and(|queue| !queue.is_empty()) {
+        if self.queues.get(&route).is_some_and(|queue| !queue.is_empty()) {
             self.ready.push_back(route);
         } else {
-            self.lanes.remove(&route);
+            self.queues.remove(&route);
         }
     }
 
     fn fail(&mut self, route: &Route, runs: impl IntoIterator<Item = Run>, error: Error, unanswered: bool) {
-        let fate = match (unanswered, is_rejection(&error, route.partition_id())) {
-            (true, _) => Fate::Unknown,
-            (false, true) => Fate::Rejected,
-            (false, false) => Fate::NotSent,
+        let status = match (unanswered, is_rejection(&error, route.partition_id())) {
+            (true, _) => SendStatus::Unknown,
+            (false, true) => SendStatus::Rejected,
+            (false, false) => SendStatus::NotSent,
         };
         let error = Arc::new(error);
-        runs.into_iter().for_each(|mut run| run.fail(fate, &error));
-        if fate != Fate::Rejected {
+        runs.into_iter().for_each(|mut run| run.fail(status, &error));
+        if status != SendStatus::Rejected {
             self.stop(error);
         }
     }
@@ -233,6 +233,9 @@ impl Scheduler {
     fn stop(&mut self, error: Arc<Error>) {
         let failure = self.failure.get_or_insert(error);
         self.ready.clear();
-        self.lanes.drain().flat_map(|(_, queue)| queue).for_each(|mut run| run.fail(Fate::NotSent, failure));
+        self.queues
+            .drain()
+            .flat_map(|(_, queue)| queue)
+            .for_each(|mut run| run.fail(SendStatus::NotSent, failure));
     }
 }

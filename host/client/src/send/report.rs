@@ -8,6 +8,8 @@ use std::task::{Context, Poll};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use hubcap_error::SendStatus;
+
 use super::OutgoingBatch;
 use crate::Error;
 
@@ -30,23 +32,12 @@ pub struct Failure {
     /// The number that its maker gave it.
     pub origin: u32,
     /// Whether it is in the hub.
-    pub fate: Fate,
+    pub status: SendStatus,
     /// Why.
     pub error: Arc<Error>,
 }
 
-/// What is known of an event that failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// It can never be sent as it is: it is too large, or names no partition of the hub.
-    Rejected,
-    /// It is not in the hub, through no fault of its own.
-    NotSent,
-    /// It went out and no answer came. Sending it again may repeat it.
-    Unknown,
-}
-
-/// Resolves once every event of a batch has a fate. Dropping it does not stop the sending.
+/// Resolves once every event of a batch has a status. Dropping it does not stop the sending.
 #[derive(Debug)]
 pub struct Receipt(oneshot::Receiver<SendReport>);
 
@@ -60,13 +51,13 @@ impl Future for Receipt {
 
 /// A batch on its way. The report goes out when the last run of it is dropped.
 pub(super) struct Submission {
-    pub batch: OutgoingBatch,
+    pub batch: Arc<OutgoingBatch>,
     report: Mutex<SendReport>,
     reply: Option<oneshot::Sender<SendReport>>,
 }
 
 impl Submission {
-    pub fn open(batch: OutgoingBatch) -> (Run, Receipt) {
+    pub fn open(batch: Arc<OutgoingBatch>) -> (Run, Receipt) {
         let (reply, receipt) = oneshot::channel();
         let events = 0..batch.len();
         let submission = Arc::new(Self { batch, report: Mutex::default(), reply: Some(reply) });
@@ -105,10 +96,10 @@ impl Run {
         report.resent += if resent { count } else { 0 };
     }
 
-    pub fn fail(&mut self, fate: Fate, error: &Arc<Error>) {
+    pub fn fail(&mut self, status: SendStatus, error: &Arc<Error>) {
         let batch = &self.submission.batch;
         let failures = std::mem::take(&mut self.events).filter_map(|index| {
-            Some(Failure { index, origin: batch.get(index)?.origin, fate, error: error.clone() })
+            Some(Failure { index, origin: batch.get(index)?.origin, status, error: error.clone() })
         });
         self.submission.report.lock().failures.extend(failures);
     }
@@ -117,7 +108,7 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         if !self.events.is_empty() {
-            self.fail(Fate::Unknown, &Arc::new(Error::interrupted("sending was stopped")));
+            self.fail(SendStatus::Unknown, &Arc::new(Error::interrupted("sending was stopped")));
         }
     }
 }

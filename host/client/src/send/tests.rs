@@ -3,8 +3,8 @@
 use fe2o3_amqp_types::definitions::{self, ErrorCondition, Role};
 use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Modified, Received, Rejected, Released};
 use fe2o3_amqp_types::performatives::{Detach, Disposition, Performative};
-use hubcap_wire::frame::{self, Flow, Unit};
-use hubcap_wire::{Malformed, Reader, code, write};
+use hubcap_amqp::frame::{self, Flow, Unit};
+use hubcap_amqp::{Malformed, Reader, code, write};
 use proptest::prelude::*;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;

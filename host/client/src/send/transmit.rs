@@ -15,16 +15,16 @@ use crate::{Client, Error, ErrorKind};
 
 /// How long a producer goes on trying.
 #[derive(Clone)]
-pub enum Patience {
-    /// Up to the retry limit, and only for faults that can pass.
+pub enum RetryPolicy {
+    /// Up to the retry limit, and only for retryable errors.
     Limited,
     /// Until the producer is dropped, for every fault but one in the event itself. Events with no key
     /// keep their order too.
-    /// The function hears of each failed attempt, and gets `None` when one succeeds after that.
+    /// The function hears of each failed attempt.
     Endless(Listener),
 }
 
-type Listener = Arc<dyn Fn(Option<&Error>) + Send + Sync>;
+type Listener = Arc<dyn Fn(&Error) + Send + Sync>;
 
 /// Bytes in flight are sized to keep up this rate over the shortest round trip seen. More would only
 /// push them out of the processor's cache.
@@ -34,7 +34,7 @@ const MOST_BYTES_IN_FLIGHT: usize = 8 << 20;
 
 pub(super) struct Transmitter {
     client: Client,
-    patience: Patience,
+    retry_policy: RetryPolicy,
     abandoned: CancellationToken,
     /// Halves when the hub is busy, and grows again with each request that it accepts.
     byte_allowance: AtomicUsize,
@@ -54,11 +54,11 @@ pub(super) fn is_rejection(error: &Error, partition: Option<&str>) -> bool {
 }
 
 impl Transmitter {
-    pub fn new(client: Client, patience: Patience, abandoned: CancellationToken) -> Self {
+    pub fn new(client: Client, retry_policy: RetryPolicy, abandoned: CancellationToken) -> Self {
         let (byte_allowance, accepted_requests) = (FEWEST_BYTES_IN_FLIGHT.into(), 0.into());
         Self {
             client,
-            patience,
+            retry_policy,
             abandoned,
             byte_allowance,
             accepted_requests,
@@ -111,9 +111,7 @@ impl Transmitter {
                 break Err(error);
             }
         };
-        if let Patience::Endless(report) = &self.patience {
-            report(None);
-        }
+
         Transmitted { result, unanswered }
     }
 
@@ -127,7 +125,7 @@ impl Transmitter {
 
     async fn attempt(&self, request: &Request, alone: bool, unanswered: &mut bool) -> Result<(), Error> {
         let connection = self.client.connection().await?;
-        let _turn = match alone {
+        let _permit = match alone {
             true => Either::Left(connection.sending.write().await),
             false => Either::Right(connection.sending.read().await),
         };
@@ -157,13 +155,13 @@ impl Transmitter {
         partition: Option<&str>,
         backoff: &mut Backoff,
     ) -> Result<(), Error> {
-        let goes_on = match &self.patience {
+        let goes_on = match &self.retry_policy {
             _ if is_rejection(&error, partition) || self.abandoned.is_cancelled() => false,
             // A link that outlived its token, or its key, deserves one try with a fresh one.
-            Patience::Limited if error.kind == ErrorKind::Unauthorized => backoff.attempts() == 0,
-            Patience::Limited => self.client.may_retry(&error, backoff),
-            Patience::Endless(report) => {
-                report(Some(&error));
+            RetryPolicy::Limited if error.kind == ErrorKind::Unauthorized => backoff.attempts() == 0,
+            RetryPolicy::Limited => self.client.may_retry(&error, backoff),
+            RetryPolicy::Endless(report) => {
+                report(&error);
                 true
             }
         };

@@ -3,9 +3,11 @@
 mod raw;
 mod readers;
 
-use hubcap_settings::{Checkpoint, Connection, DROP, Destination, Function, Names, Pipeline, Settings};
+use std::collections::HashMap;
 
-use self::readers::{Hub, Reader};
+use hubcap_settings::{Checkpoint, Connection, DROP, Destination, Names, Pipeline, Settings};
+
+use self::readers::{Hub, Reader, Secrets};
 use crate::SecretFacts;
 
 /// A path into the configuration, what is wrong there, and the fix.
@@ -19,7 +21,9 @@ pub(crate) fn hazards(settings: &Settings, secrets: &[SecretFacts]) -> Vec<Findi
     let mut found = Vec::from_iter(
         settings.connections.iter().filter_map(|(label, connection)| short_expiry(label, connection)),
     );
-    let mut earlier: Vec<(&str, Reader<'_>)> = Vec::new();
+    let secrets =
+        &secrets.iter().map(|facts| (facts.path.iter().map(String::as_str).collect(), facts)).collect();
+    let mut readers: HashMap<_, Vec<(&str, Reader<'_>)>> = HashMap::new();
     for (name, pipeline) in &settings.pipelines {
         found.extend(raw::findings(settings, name, pipeline));
         found.extend(shared_table(settings, name, pipeline));
@@ -36,6 +40,7 @@ pub(crate) fn hazards(settings: &Settings, secrets: &[SecretFacts]) -> Vec<Findi
                 ));
             }
         }
+        let earlier = readers.entry(reader.hub_and_group()).or_default();
         if let Some((other, (clash, fix))) =
             earlier.iter().find_map(|(other, theirs)| Some((other, reader.clash(theirs)?)))
         {
@@ -46,34 +51,6 @@ pub(crate) fn hazards(settings: &Settings, secrets: &[SecretFacts]) -> Vec<Findi
             ));
         }
         earlier.push((name, reader));
-    }
-    found
-}
-
-pub(crate) fn unknowns(settings: &Settings, unknown_keys: &[Vec<String>]) -> Vec<Finding> {
-    let mut found = Vec::new();
-    for path in unknown_keys {
-        let key = path.last().map_or("", String::as_str);
-        let fix = "Correct it, or put a connector's own settings under a function's `options`.";
-        found.push((path.clone(), format!("unknown key `{key}`"), fix.into()));
-    }
-    for (name, pipeline) in &settings.pipelines {
-        if !matches!(settings.functions.get(&pipeline.source), Some(Function::Consume(_))) {
-            let message = format!("there is no consume function `{}`", pipeline.source);
-            found.push(finding(
-                &["pipelines", name, "source"],
-                message,
-                "Name a function with type = \"consume\".",
-            ));
-        }
-        for (path, target) in named_targets(name, pipeline).filter(|(_, target)| !pipeline.is_raw(target)) {
-            if !settings.destinations.contains_key(target)
-                && !settings.functions.get(target).is_some_and(Function::sends)
-            {
-                let message = format!("there is no destination or send function `{target}`");
-                found.push((path, message, format!("Add [destinations.{target}].")));
-            }
-        }
     }
     found
 }
@@ -93,7 +70,7 @@ fn short_expiry(label: &str, connection: &Connection) -> Option<Finding> {
 
 /// A table keeps one position per pipeline, so a second destination's rows would be taken for repeats.
 fn shared_table(settings: &Settings, name: &str, pipeline: &Pipeline) -> Option<Finding> {
-    let mut tables = std::collections::HashMap::new();
+    let mut tables = HashMap::new();
     for target in pipeline.all_targets() {
         let Some(Destination::Iceberg(table)) = settings.destinations.get(target) else { continue };
         let place =
@@ -136,7 +113,7 @@ fn named_targets<'a>(
     targets.into_iter()
 }
 
-fn hub_of_target<'a>(settings: &'a Settings, secrets: &'a [SecretFacts], target: &str) -> Option<Hub<'a>> {
+fn hub_of_target<'a>(settings: &'a Settings, secrets: &Secrets<'a>, target: &str) -> Option<Hub<'a>> {
     let label = match (settings.destinations.get(target), settings.functions.get(target)) {
         (Some(Destination::EventHub(hub)), _) => Some(hub.connection.as_str()),
         (None, Some(function)) if function.sends() => function.common().connection.as_deref(),

@@ -58,10 +58,12 @@ fn shaping_key(destination: &Destination) -> Option<&'static str> {
         Destination::Stdout(stdout) => Some(stdout.format),
         Destination::Http(http) if http.body.is_some() => return Some("body"),
         Destination::Http(http) => http.format,
-        Destination::SplunkHec(splunk) => match splunk.templates().find(|(_, text)| text.contains("((")) {
-            Some((key, _)) => return Some(key),
-            None => splunk.format,
-        },
+        Destination::SplunkHec(splunk) => {
+            match splunk.templates().find(|(_, text)| hubcap_settings::SplunkHec::has_slot(text)) {
+                Some((key, _)) => return Some(key),
+                None => splunk.format,
+            }
+        }
         Destination::EventHub(_) | Destination::Iceberg(_) => None,
     };
     format.is_some_and(|format| format != Format::Envelope).then_some("format")

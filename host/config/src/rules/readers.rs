@@ -1,6 +1,6 @@
 //! Which hub a pipeline reads and where it keeps its checkpoints, as far as the settings show.
 
-use hubcap_client::Endpoint;
+use hubcap_azure::Endpoint;
 use hubcap_settings::{Connection, Function, Pipeline, Settings, StoreKind};
 
 use crate::SecretFacts;
@@ -13,8 +13,8 @@ pub(super) struct Hub<'a> {
 }
 
 impl<'a> Hub<'a> {
-    pub fn of(secrets: &'a [SecretFacts], (label, connection): (&'a str, &'a Connection)) -> Self {
-        let facts = facts(secrets, &["connections", label, "connection_string"]);
+    pub fn of(secrets: &Secrets<'a>, (label, connection): (&'a str, &'a Connection)) -> Self {
+        let facts = secrets.get(["connections", label, "connection_string"].as_slice()).copied();
         Self {
             label,
             host: connection
@@ -53,11 +53,12 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn of(settings: &'a Settings, secrets: &'a [SecretFacts], pipeline: &Pipeline) -> Option<Self> {
+    pub fn of(settings: &'a Settings, secrets: &Secrets<'a>, pipeline: &Pipeline) -> Option<Self> {
         let Function::Consume(consume) = settings.functions.get(&pipeline.source)? else { return None };
         let (label, connection) = settings.connection(consume.common.connection.as_deref())?;
         let store = &connection.checkpoint;
-        let storage = facts(secrets, &["connections", label, "checkpoint", "connection_string"]);
+        let storage =
+            secrets.get(["connections", label, "checkpoint", "connection_string"].as_slice()).copied();
         let storage_host = storage.and_then(|facts| facts.host.as_deref());
         Some(Self {
             hub: Hub::of(secrets, (label, connection)),
@@ -68,6 +69,11 @@ impl<'a> Reader<'a> {
                 .or(storage_host.map(|host| host.split_once(".blob.").map_or(host, |(account, _)| account)))
                 .or(store.endpoint.as_deref()),
         })
+    }
+
+    /// Only readers that share these can clash.
+    pub fn hub_and_group(&self) -> (String, String) {
+        (self.hub.name.unwrap_or(self.hub.label).to_lowercase(), self.group.to_lowercase())
     }
 
     /// What would go wrong if both ran, and the fix.
@@ -96,6 +102,5 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn facts<'a>(secrets: &'a [SecretFacts], path: &[&str]) -> Option<&'a SecretFacts> {
-    secrets.iter().find(|facts| facts.path == path)
-}
+/// What is known of each secret, by its path.
+pub(super) type Secrets<'a> = std::collections::HashMap<Vec<&'a str>, &'a SecretFacts>;

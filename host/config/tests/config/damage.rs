@@ -95,7 +95,7 @@ proptest! {
             Err(problems) => problems.0,
             Ok(config) => {
                 let redacted = config.redacted(&policy, Unset::Problem);
-                prop_assert!(serde_json::from_str::<serde_json::Value>(&redacted.json).is_ok());
+                hubcap_settings::check::settings(&hubcap_settings::check::Report::default().top(), &redacted.json, &redacted.secrets);
                 config.settings().map_or_else(|problem| vec![problem], |found| config.refusals(&found, &policy))
             }
         };

@@ -29,7 +29,14 @@ fn check(changes: &[(&str, Value)], path: &str, words: &str) {
     }
     let (settings, redacted) =
         (config.settings().unwrap(), config.redacted(&Policy::trusted(), Unset::Later));
-    match &[config.hazards(&settings, &redacted), config.unknowns(&settings, &redacted)].concat()[..] {
+    let report = hubcap_settings::check::Report::default();
+    hubcap_settings::check::settings(&report.top(), &redacted.json, &redacted.secrets);
+    let checked =
+        config.locate(report.finish().into_iter().map(|found| (found.path, found.message, found.fix)));
+    let unknowns = checked.into_iter().filter(|problem| {
+        ["unknown key", "there is no"].iter().any(|words| problem.message.starts_with(words))
+    });
+    match &config.hazards(&settings, &redacted).into_iter().chain(unknowns).collect::<Vec<_>>()[..] {
         [] if path.is_empty() => {}
         [only] if only.path == path && only.to_string().contains(words) => {}
         found => panic!("expected {words:?} at {path:?}, and found {found:#?}"),

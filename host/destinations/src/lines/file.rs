@@ -6,11 +6,12 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hubcap_host::Policy;
+use hubcap_config::Policy;
+use hubcap_error::{Cause, Error};
 
 const SCAN_BYTES: u64 = 64 << 10;
 
-pub(super) struct AppendedFile {
+struct AppendedFile {
     path: PathBuf,
     policy: Arc<Policy>,
     file: File,
@@ -20,12 +21,7 @@ pub(super) struct AppendedFile {
 
 impl AppendedFile {
     pub fn open(path: &Path, policy: Arc<Policy>) -> io::Result<Self> {
-        let open = || {
-            let mut this =
-                Self { file: create(path, &policy)?, path: path.to_owned(), policy, whole_length: None };
-            this.append(&[]).map(|()| this)
-        };
-        open().map_err(|error| naming(path, &error))
+        Ok(Self { file: create(path, &policy)?, path: path.to_owned(), policy, whole_length: None })
     }
 
     fn append(&mut self, buffers: &[&[u8]]) -> io::Result<()> {
@@ -93,9 +89,26 @@ impl AppendedFile {
     }
 }
 
-impl super::Output for AppendedFile {
-    fn write(&mut self, buffers: &[&[u8]]) -> io::Result<()> {
-        self.append(buffers).map_err(|error| naming(&self.path, &error))
+/// Opens its file on the first write, and after a failure to.
+pub(super) struct LazyFile {
+    path: PathBuf,
+    policy: Arc<Policy>,
+    opened: Option<AppendedFile>,
+}
+
+impl LazyFile {
+    pub fn new(path: &Path, policy: Arc<Policy>) -> Self {
+        Self { path: path.to_owned(), policy, opened: None }
+    }
+}
+
+impl super::Target for LazyFile {
+    fn write(&mut self, buffers: &[&[u8]]) -> Result<(), Error> {
+        let mut write = || match &mut self.opened {
+            Some(file) => file.append(buffers),
+            None => self.opened.insert(AppendedFile::open(&self.path, self.policy.clone())?).append(buffers),
+        };
+        write().map_err(|error| Error::Retry(Cause::of(error)).context(self.path.display()))
     }
 }
 
@@ -119,20 +132,16 @@ fn create(path: &Path, policy: &Policy) -> io::Result<File> {
     Ok(file)
 }
 
-fn naming(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::other(format!("{}: {error}", path.display()))
-}
-
 #[cfg(test)]
 mod tests {
-    use super::super::Output;
+    use super::super::Target;
     use super::*;
 
     fn after_appending_to(content: &[u8]) -> Vec<u8> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out.jsonl");
         fs::write(&path, content).unwrap();
-        AppendedFile::open(&path, Arc::new(Policy::trusted())).unwrap().write(&[b"{}\n"]).unwrap();
+        LazyFile::new(&path, Arc::new(Policy::trusted())).write(&[b"{}\n"]).unwrap();
         fs::read(path).unwrap()
     }
 
@@ -158,7 +167,7 @@ mod tests {
     fn follows_the_path_when_the_file_is_rotated() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out.jsonl");
-        let mut file = AppendedFile::open(&path, Arc::new(Policy::trusted())).unwrap();
+        let mut file = LazyFile::new(&path, Arc::new(Policy::trusted()));
         file.write(&[b"1\n"]).unwrap();
         fs::rename(&path, folder.path().join("old.jsonl")).unwrap();
         file.write(&[b"2\n"]).unwrap();

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hubcap_host::settings::{Catalog as Kind, Iceberg as Settings};
-use hubcap_host::{Connector, Error};
+use crate::Environment;
+use hubcap_error::Error;
+use hubcap_settings::{Catalog as Kind, Iceberg as Settings};
 use iceberg::io::FileIOBuilder;
 use iceberg::spec::Schema;
 use iceberg::table::Table;
@@ -16,7 +17,7 @@ use iceberg_catalog_sql::{SqlBindStyle, SqlCatalog, SqlCatalogBuilder};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::lasting;
+use super::permanent;
 use super::rest::Rest;
 use super::storage::Warehouse;
 
@@ -37,11 +38,11 @@ pub(super) struct Sql {
 }
 
 impl Catalog {
-    pub fn new(settings: &Settings, connector: &Connector) -> std::result::Result<Self, Error> {
-        let (table, storage) = (identifier(&settings.table)?, Warehouse::new(settings, connector)?);
+    pub fn new(settings: &Settings, environment: &Environment) -> std::result::Result<Self, Error> {
+        let (table, storage) = (identifier(&settings.table)?, Warehouse::new(settings, environment)?);
         if settings.catalog == Kind::Rest {
             let files = FileIOBuilder::new(Arc::new(storage)).build();
-            return Ok(Self::Rest(Rest::new(settings, connector, table, files)?.into()));
+            return Ok(Self::Rest(Rest::new(settings, environment, table, files)?.into()));
         }
         let warehouse = settings.warehouse.as_deref().unwrap_or_default();
         let folder = (!warehouse.starts_with("abfs")).then(|| local("warehouse", warehouse)).transpose()?;
@@ -49,9 +50,7 @@ impl Catalog {
             (Some(uri), _) => local("uri", uri)?,
             (None, Some(folder)) => folder.join("catalog.db"),
             (None, None) => {
-                return Err(Error::Invalid(
-                    "with a warehouse in Azure, `uri` must name the SQLite file".into(),
-                ));
+                return Err(Error::invalid("with a warehouse in Azure, `uri` must name the SQLite file"));
             }
         };
         let location = folder.map_or(warehouse.to_owned(), |folder| format!("file://{}", folder.display()));
@@ -105,7 +104,7 @@ impl Sql {
         // Version 0 is an empty table, and is left behind by a crash while one is made.
         let newest = names.iter().filter(|name| version(name) > Some(0)).max_by_key(|name| version(name));
         match newest {
-            Some(newest) if !catalog.table_exists(&self.table).await? => Err(lasting(format!(
+            Some(newest) if !catalog.table_exists(&self.table).await? => Err(permanent(format!(
                 "the catalog {database} has no table {table}, but the warehouse has its files. Restore the catalog, or \
                  register the table again, as with pyiceberg's SqlCatalog(\"{NAME}\", uri=\"sqlite:///{database}\") and \
                  register_table(\"{table}\", \"{folder}/{newest}\"). To start an empty table, choose another name or \
@@ -122,7 +121,7 @@ impl Sql {
         let connect = || async {
             self.storage.make_room_for(&self.database).await?;
             let file =
-                Url::from_file_path(&self.database).map_err(|()| lasting("`uri` is not a file's path"))?;
+                Url::from_file_path(&self.database).map_err(|()| permanent("`uri` is not a file's path"))?;
             SqlCatalogBuilder::default()
                 .uri(format!("sqlite://{}?mode=rwc", file.path()))
                 .warehouse_location(&self.location)
@@ -142,18 +141,18 @@ fn identifier(name: &str) -> std::result::Result<TableIdent, Error> {
         .split('.')
         .any(|part| part.is_empty() || part.contains(|c: char| c.is_control() || "/\\?#%".contains(c)))
     {
-        return Err(Error::Invalid(format!("{name:?} is not a table's name; write it as namespace.table")));
+        return Err(Error::invalid(format!("{name:?} is not a table's name; write it as namespace.table")));
     }
     let (namespace, name) = name.rsplit_once('.').unwrap_or(("default", name));
     let namespace = NamespaceIdent::from_strs(namespace.split('.'));
-    Ok(TableIdent::new(namespace.map_err(|error| Error::Invalid(error.to_string()))?, name.to_owned()))
+    Ok(TableIdent::new(namespace.map_err(Error::invalid)?, name.to_owned()))
 }
 
 fn local(key: &str, place: &str) -> std::result::Result<PathBuf, Error> {
     let path = place.trim_start_matches("file://").trim_start_matches("sqlite://");
     if path.contains("://") {
         let choices = if key == "uri" { "a SQLite file" } else { "a local folder or an abfss:// address" };
-        return Err(Error::Invalid(format!("with the SQL catalog, `{key}` must be {choices}")));
+        return Err(Error::invalid(format!("with the SQL catalog, `{key}` must be {choices}")));
     }
-    std::path::absolute(Path::new(path)).map_err(|error| Error::Invalid(format!("`{key}`: {error}")))
+    std::path::absolute(Path::new(path)).map_err(|error| Error::invalid(format!("`{key}`: {error}")))
 }

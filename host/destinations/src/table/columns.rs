@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hubcap_host::Event;
-use hubcap_host::settings::ColumnType;
-use hubcap_wire::envelope::{self, is_system_property};
-use hubcap_wire::message::Correlation;
-use hubcap_wire::{Value, json};
+use hubcap_amqp::message::Correlation;
+use hubcap_amqp::{Value, json};
+use hubcap_client::Event;
+use hubcap_json::metadata::FIELDS;
+use hubcap_records::{is_system_property, write_fields};
+use hubcap_settings::ColumnType;
 use iceberg::Result;
 use iceberg::spec::{NestedField, PrimitiveType, Schema, Type};
 
@@ -49,13 +50,12 @@ fn system_properties<'a>(event: Event<'_>) -> Cell<'a> {
     if event.annotations().is_empty() && event.properties().is_empty() {
         return Cell::Null;
     }
-    let ([_message_id, _correlation_id, _content_type, fields @ ..], mut written) =
-        (envelope::FIELDS, Vec::new());
+    let ([_message_id, _correlation_id, _content_type, fields @ ..], mut written) = (FIELDS, Vec::new());
     if json::map_where(&mut written, event.annotations(), is_system_property).is_err() {
         return Cell::Null;
     }
     written.pop();
-    if envelope::write_fields(&mut written, event, &fields).is_err() {
+    if write_fields(&mut written, event, &fields).is_err() {
         return Cell::Null;
     }
     if written.starts_with(b"{,") {

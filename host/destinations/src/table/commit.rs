@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use hubcap_host::settings::{ColumnType, Iceberg as Settings};
-use hubcap_host::store::Scope;
-use hubcap_host::{Connector, Error, Refusal};
+use crate::Environment;
+use hubcap_error::Error;
+use hubcap_settings::{ColumnType, Iceberg as Settings};
+use hubcap_store::Scope;
 use iceberg::spec::{PrimitiveType, Type};
 use iceberg::table::Table;
 use iceberg::transaction::{AddColumn, ApplyTransactionAction, Transaction};
@@ -16,12 +17,12 @@ use uuid::Uuid;
 use super::ancestry::{self, COMMIT_ID};
 use super::catalog::Catalog;
 use super::columns::{self, EXTRA};
-use super::files::Staged;
+use super::files::{Refusals, Staged};
 use super::positions::{KEY, Witness};
 use super::transaction::commit_on;
 use super::upkeep::{self, NEW_TABLE_PROPERTIES};
-use super::{Job, passing};
-use crate::trouble::{Trouble, backoff};
+use super::{QueuedWrite, classify, retryable};
+use crate::retry::backoff;
 
 /// Losing a few races to other writers is no trouble worth reporting.
 const QUIET_CONFLICTS: u32 = 3;
@@ -34,31 +35,30 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub fn new(settings: &Settings, connector: &Connector) -> std::result::Result<Self, Error> {
+    pub fn new(settings: &Settings, environment: &Environment) -> std::result::Result<Self, Error> {
         if let Some(name) = settings.columns.keys().find(|name| columns::is_reserved(name)) {
-            return Err(Error::Invalid(format!(
+            return Err(Error::invalid(format!(
                 "Hubcap adds the column {name} itself; remove it from `columns`"
             )));
         }
         let declared = settings.columns.clone().into_iter().collect();
-        Ok(Self { catalog: Catalog::new(settings, connector)?, declared, appended: Mutex::default() })
+        Ok(Self { catalog: Catalog::new(settings, environment)?, declared, appended: Mutex::default() })
     }
 
-    /// Tries until it is done, and gives each job's refusals. Gives `None` if all were abandoned first.
-    pub async fn commit(&self, jobs: Arc<[Job]>) -> Option<Vec<Vec<Refusal>>> {
+    /// Tries until it is done, and gives each write's refusals. Gives `None` if all were abandoned first.
+    pub async fn commit(&self, writes: Arc<[QueuedWrite]>) -> Option<Vec<Refusals>> {
         let (id, mut staged, mut backoff) = (Uuid::new_v4().to_string(), None, backoff());
         let streams = || {
             let mut seen = HashSet::new();
-            let live = jobs.iter().filter(|job| !job.abandoned.is_cancelled());
-            live.map(|job| &job.stream).filter(move |stream| seen.insert(Arc::as_ptr(stream).addr()))
+            let live = writes.iter().filter(|write| !write.abandoned.is_cancelled());
+            live.map(|write| &write.stream).filter(move |stream| seen.insert(Arc::as_ptr(stream).addr()))
         };
         while streams().next().is_some() {
-            match self.attempt(&jobs, &id, &mut staged).await {
+            match self.attempt(&writes, &id, &mut staged).await {
                 Ok(()) => {
-                    streams().for_each(|stream| stream.recovered());
                     let Staged { skipped, refusals, .. } = staged?;
-                    if let (1.., Some(job)) = (skipped, jobs.first()) {
-                        let destination = &job.stream.target;
+                    if let (1.., Some(write)) = (skipped, writes.first()) {
+                        let destination = &write.stream.target;
                         tracing::info!(destination, "skipped {skipped} events that the table already has");
                     }
                     return Some(refusals);
@@ -66,7 +66,7 @@ impl Committer {
                 Err(error)
                     if error.kind() == ErrorKind::CatalogCommitConflicts
                         && backoff.attempts() < QUIET_CONFLICTS => {}
-                Err(error) => streams().for_each(|stream| Trouble::from(&error).report(stream)),
+                Err(error) => streams().for_each(|stream| stream.failed(&classify(&error))),
             }
             tokio::time::sleep(backoff.next_delay()).await;
         }
@@ -74,8 +74,13 @@ impl Committer {
     }
 
     /// Starts from the table as it is now, since an earlier attempt or another instance may have changed it.
-    async fn attempt(&self, jobs: &Arc<[Job]>, id: &str, staged: &mut Option<Staged>) -> Result<()> {
-        let table = self.table(jobs).await?;
+    async fn attempt(
+        &self,
+        writes: &Arc<[QueuedWrite]>,
+        id: &str,
+        staged: &mut Option<Staged>,
+    ) -> Result<()> {
+        let table = self.table(writes).await?;
         if table.metadata().snapshots().any(|snapshot| {
             snapshot.summary().additional_properties.get(COMMIT_ID).is_some_and(|found| found == id)
         }) {
@@ -85,11 +90,12 @@ impl Committer {
         let staged = match staged.take().filter(|staged| staged.suits(&table, &before)) {
             Some(earlier) => staged.insert(earlier),
             None => {
-                let (table, jobs, runtime) = (table.clone(), jobs.clone(), tokio::runtime::Handle::current());
-                let write = tokio::task::spawn_blocking(move || {
-                    runtime.block_on(Staged::write(table, before, &jobs))
+                let (table, writes, runtime) =
+                    (table.clone(), writes.clone(), tokio::runtime::Handle::current());
+                let writing = tokio::task::spawn_blocking(move || {
+                    runtime.block_on(Staged::write(table, before, &writes))
                 });
-                staged.insert(write.await.map_err(passing)??)
+                staged.insert(writing.await.map_err(retryable)??)
             }
         };
         let Some(file) = staged.files.first().map(|file| file.file_path().to_owned()) else { return Ok(()) };
@@ -111,16 +117,16 @@ impl Committer {
     }
 
     /// The table, made if it is missing, and with a column for what fits no other.
-    async fn table(&self, jobs: &Arc<[Job]>) -> Result<Table> {
+    async fn table(&self, writes: &Arc<[QueuedWrite]>) -> Result<Table> {
         let Some(table) = self.catalog.load().await? else {
-            let (mut fields, jobs) = (self.declared.clone(), jobs.clone());
+            let (mut fields, writes) = (self.declared.clone(), writes.clone());
             if fields.is_empty() {
                 let infer = move || {
                     columns::infer(
-                        jobs.iter().flat_map(|job| job.records.lane.records()).map(|(_, record)| record),
+                        writes.iter().flat_map(|write| write.output.records.iter()).map(|(_, record)| record),
                     )
                 };
-                fields = tokio::task::spawn_blocking(infer).await.map_err(passing)?;
+                fields = tokio::task::spawn_blocking(infer).await.map_err(retryable)?;
             }
             let properties = NEW_TABLE_PROPERTIES.map(|(key, value)| (key.to_owned(), value.to_owned()));
             return self.catalog.create(columns::schema(&fields)?, properties.into()).await;
@@ -139,7 +145,7 @@ impl Committer {
         if let Err(error) = upkeep::run(&self.catalog, &before, after).await
             && error.kind() != ErrorKind::CatalogCommitConflicts
         {
-            let (Trouble::Passing(cause) | Trouble::Lasting(cause)) = Trouble::from(&error);
+            let cause = classify(&error);
             tracing::warn!(table = %before.identifier(), "cannot expire old snapshots: {cause}");
         }
     }

@@ -1,7 +1,6 @@
 //! Writes the data files of one commit.
 
 use arrow_array::RecordBatch;
-use hubcap_host::Refusal;
 use iceberg::Result;
 use iceberg::arrow::RecordBatchPartitionSplitter;
 use iceberg::spec::{DataFile, DataFileFormat, PartitionKey, Struct};
@@ -18,12 +17,15 @@ use uuid::Uuid;
 
 use super::positions::Positions;
 use super::rows::Rows;
-use super::{Job, lasting};
-use crate::Records;
+use super::{QueuedWrite, permanent};
+use hubcap_error::Reason;
 
 const BATCH_ROWS: usize = 4096;
 /// A column with more distinct bytes than this stops paying for a dictionary.
 const DICTIONARY_BYTES: usize = 128 << 10;
+
+/// The events that a table cannot take, by their indexes.
+pub(super) type Refusals = Vec<(usize, Reason)>;
 
 /// Durable files that no snapshot names yet.
 pub(super) struct Staged {
@@ -32,18 +34,18 @@ pub(super) struct Staged {
     pub files: Vec<DataFile>,
     /// The positions once they are committed.
     pub positions: Positions,
-    /// For each job.
-    pub refusals: Vec<Vec<Refusal>>,
+    /// For each write.
+    pub refusals: Vec<Refusals>,
     /// How many events the table had already.
     pub skipped: usize,
 }
 
 impl Staged {
-    /// Writes the events of `jobs` that `table` does not have. This is long work for a processor.
-    pub async fn write(table: Table, before: Positions, jobs: &[Job]) -> Result<Self> {
+    /// Writes the events of `writes` that `table` does not have. This is long work for a processor.
+    pub async fn write(table: Table, before: Positions, writes: &[QueuedWrite]) -> Result<Self> {
         let metadata = table.metadata();
         if table.encryption_manager().is_some() {
-            return Err(lasting("Hubcap cannot write to an encrypted table"));
+            return Err(permanent("Hubcap cannot write to an encrypted table"));
         }
         let properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
@@ -57,9 +59,9 @@ impl Staged {
         let mut writer = FanoutWriter::new(DataFileWriterBuilder::new(files));
         let (mut rows, mut positions) = (Rows::new(metadata.current_schema())?, before.clone());
         let (mut refusals, mut skipped) = (Vec::new(), 0);
-        for (number, job) in (1..).zip(jobs) {
-            refusals.push(add(job, &mut positions, &mut rows, &mut skipped));
-            if rows.len() >= if number == jobs.len() { 1 } else { BATCH_ROWS } {
+        for (number, write) in (1..).zip(writes) {
+            refusals.push(add(write, &mut positions, &mut rows, &mut skipped));
+            if rows.len() >= if number == writes.len() { 1 } else { BATCH_ROWS } {
                 for (key, batch) in by_partition(&table, rows.finish()?)? {
                     writer.write(key, batch).await?;
                 }
@@ -79,22 +81,23 @@ impl Staged {
 }
 
 fn add<'a>(
-    job: &'a Job,
+    write: &'a QueuedWrite,
     positions: &mut Positions,
     rows: &mut Rows<'a>,
     skipped: &mut usize,
-) -> Vec<Refusal> {
-    let (Records { events, lane }, place) = (&job.records, &job.stream.place);
-    let records = lane.records().enumerate();
-    let records: Vec<_> =
-        records.filter_map(|(at, (index, record))| Some((index, lane.event(at, events)?, record))).collect();
-    let mut position = positions.of(place);
-    if let (Some(position), Some((_, last, _)), false) = (&mut position, records.last(), place.is_replay) {
-        position.abandon_gaps_before(place.read_from.unwrap_or(job.since));
+) -> Refusals {
+    let (events, output, context) = (write.events.view(), &write.output, &write.stream.context);
+    let records = output.records.iter().enumerate();
+    let records: Vec<_> = records
+        .filter_map(|(at, (index, record))| Some((index, output.records.event(at, events)?, record)))
+        .collect();
+    let mut position = positions.of(context);
+    if let (Some(position), Some((_, last, _)), false) = (&mut position, records.last(), context.is_replay) {
+        position.abandon_gaps_before(context.read_from.unwrap_or(write.since));
         position.pass(
-            job.since.min(last.sequence_number())..=last.sequence_number(),
-            job.confirmed,
-            lane.partial_routing(),
+            write.since.min(last.sequence_number())..=last.sequence_number(),
+            write.confirmed,
+            output.partial_routing.as_deref(),
         );
     }
     let (mut written, mut refusals) = (Vec::new(), Vec::new());
@@ -102,14 +105,15 @@ fn add<'a>(
         let Some(&(index, event, _)) = records.first() else { continue };
         let (number, records) =
             (event.sequence_number(), records.iter().map(|(_, event, record)| (*event, *record)));
-        let outcome = if !place.is_replay && position.as_ref().is_some_and(|position| position.covers(number))
-        {
-            // Its dead letter may have been lost with the checkpoints.
-            rows.check(&place.partition, records).inspect(|()| *skipped += 1)
-        } else {
-            rows.push(&place.partition, records).inspect(|()| written.push(number))
-        };
-        refusals.extend(outcome.err().map(|reason| job.stream.refusal(index, reason)));
+        let outcome =
+            if !context.is_replay && position.as_ref().is_some_and(|position| position.covers(number)) {
+                // Its dead letter may have been lost with the checkpoints.
+                rows.check(&context.partition, records).inspect(|()| *skipped += 1)
+            } else {
+                rows.push(&context.partition, records).inspect(|()| written.push(number))
+            };
+        refusals
+            .extend(outcome.err().map(|reason| (index, Reason::private(reason, "the table cannot take it"))));
     }
     if let Some(position) = position {
         position.fill(&written);

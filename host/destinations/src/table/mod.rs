@@ -18,21 +18,21 @@ mod upkeep;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use hubcap_host::settings::Iceberg as Settings;
-use hubcap_host::store::Scope;
-use hubcap_host::{Abandoned, Confirmation, Connector, Error, Refusal};
+use crate::Environment;
+use hubcap_error::Error;
+use hubcap_settings::Iceberg as Settings;
+use hubcap_store::Scope;
 use iceberg::ErrorKind;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::commit::Committer;
-use crate::trouble::Trouble;
-use crate::{Destination, Records, Stream, Writer};
+use hubcap_client::EventBatch;
+use hubcap_processor::{Ack, Delivery, Destination, Output, Stream, Writer};
 
 const DEFAULT_INTERVAL_SECS: f64 = 10.0;
-/// Enough for a commit. It is a third of the default memory budget, so reading goes on meanwhile.
+/// Enough for a commit, unless the memory budget is too small for one to gather while another is made.
 const COMMIT_BYTES: usize = 16 << 20;
 /// Input that stops for this long in a busy stream is probably waiting for the memory held here.
 const LULL: Duration = Duration::from_millis(300);
@@ -42,21 +42,20 @@ const BUSY_BYTES: usize = 2 << 20;
 const BUSY_LAG_MILLIS: i64 = 5000;
 
 /// One call of [`Writer::write`].
-struct Job {
-    records: Records,
+struct QueuedWrite {
+    events: Arc<EventBatch>,
+    output: Arc<Output>,
     stream: Arc<Stream>,
     /// The sequence number at which its writer began. Each event since has had its turn.
     since: i64,
     /// The partition's last event that was done with when this was queued.
     confirmed: Option<i64>,
-    /// Shared by a writer's jobs, so that none is kept after an earlier one was let go.
+    /// Shared by a writer's writes, so that none is kept after an earlier one was let go.
     abandoned: CancellationToken,
 }
 
-type Done = oneshot::Sender<Vec<Refusal>>;
-
 enum Message {
-    Write(Box<Job>, Done),
+    Write(Box<QueuedWrite>, Ack),
     Flush,
 }
 
@@ -66,16 +65,21 @@ pub(crate) struct Iceberg {
 }
 
 impl Iceberg {
-    pub fn open(settings: &Settings, connector: &Connector) -> Result<Self, Error> {
-        let committer = Committer::new(settings, connector)?;
-        let interval = crate::seconds(settings.commit_interval_secs.unwrap_or(DEFAULT_INTERVAL_SECS));
+    pub fn open(settings: &Settings, environment: &Environment) -> Result<Self, Error> {
+        let committer = Committer::new(settings, environment)?;
+        let interval =
+            hubcap_processor::seconds(settings.commit_interval_secs.unwrap_or(DEFAULT_INTERVAL_SECS));
+        let commit_bytes = COMMIT_BYTES.min(environment.memory_bytes * 2 / 3);
         let (queue, mut inbox) = mpsc::unbounded_channel();
         tokio::spawn(async move {
-            while let Some(mut gathered) = gather(&mut inbox, interval).await {
-                gathered.retain(|(job, _)| !job.abandoned.is_cancelled());
-                let (jobs, waiting): (Vec<Job>, Vec<Done>) = gathered.into_iter().unzip();
-                let Some(refusals) = committer.commit(jobs.into()).await else { continue };
-                waiting.into_iter().zip(refusals).for_each(|(done, refusals)| drop(done.send(refusals)));
+            while let Some(mut gathered) = gather(&mut inbox, interval, commit_bytes).await {
+                gathered.retain(|(write, _)| !write.abandoned.is_cancelled());
+                let (writes, waiting): (Vec<QueuedWrite>, Vec<Ack>) = gathered.into_iter().unzip();
+                let Some(refusals) = committer.commit(writes.into()).await else { continue };
+                for (ack, refusals) in waiting.into_iter().zip(refusals) {
+                    refusals.into_iter().for_each(|(event, reason)| ack.refuse(event, reason));
+                    ack.confirm();
+                }
                 committer.tidy().await;
             }
         });
@@ -86,24 +90,22 @@ impl Iceberg {
 /// Gives the pipeline of `scope` the table's positions of `former`, and says whether there were any.
 pub(crate) async fn move_positions(
     settings: &Settings,
-    connector: &Connector,
+    environment: &Environment,
     former: &str,
     scope: &Scope,
 ) -> Result<bool, Error> {
-    let moved = Committer::new(settings, connector)?.move_positions(former, scope).await;
-    moved.map_err(|error| match Trouble::from(&error) {
-        Trouble::Passing(cause) => Error::Retry(cause),
-        Trouble::Lasting(cause) => Error::Refused(cause),
-    })
+    let moved = Committer::new(settings, environment)?.move_positions(former, scope).await;
+    moved.map_err(|error| classify(&error))
 }
 
 /// The writes for one commit, or `None` once the destination is dropped.
 async fn gather(
     inbox: &mut mpsc::UnboundedReceiver<Message>,
     interval: Duration,
-) -> Option<Vec<(Job, Done)>> {
-    let (mut jobs, mut bytes, mut due, mut deadline) = (Vec::new(), 0, None, None);
-    while bytes < COMMIT_BYTES {
+    commit_bytes: usize,
+) -> Option<Vec<(QueuedWrite, Ack)>> {
+    let (mut writes, mut bytes, mut due, mut deadline) = (Vec::new(), 0, None, None);
+    while bytes < commit_bytes {
         let message = match deadline {
             None => inbox.recv().await?,
             Some(deadline) => match tokio::time::timeout_at(deadline, inbox.recv()).await {
@@ -112,21 +114,21 @@ async fn gather(
             },
         };
         let now = Instant::now();
-        let Message::Write(job, done) = message else {
+        let Message::Write(write, ack) = message else {
             due = due.map(|_| now);
             deadline = due;
             continue;
         };
-        let Records { events, lane } = &job.records;
-        bytes += events.data().len().max(lane.data().len());
+        let QueuedWrite { events, output, .. } = &*write;
+        bytes += events.data().len().max(output.records.data().len());
         let newest = events.iter().next_back().map_or(i64::MAX, |event| event.enqueued_time());
         let lag = jiff::Timestamp::now().as_millisecond().saturating_sub(newest);
         let due = *due.get_or_insert(now + interval);
         deadline =
             Some(if bytes >= BUSY_BYTES || lag >= BUSY_LAG_MILLIS { due.min(now + LULL) } else { due });
-        jobs.push((*job, done));
+        writes.push((*write, ack));
     }
-    Some(jobs)
+    Some(writes)
 }
 
 impl Destination for Iceberg {
@@ -147,6 +149,10 @@ impl Destination for Iceberg {
         4 * COMMIT_BYTES
     }
 
+    fn keeps_positions(&self) -> bool {
+        true
+    }
+
     fn usual_delay(&self) -> Duration {
         self.interval + Duration::from_secs(30)
     }
@@ -161,15 +167,18 @@ struct Queue {
 }
 
 impl Writer for Queue {
-    fn write(&mut self, records: Records) -> Confirmation {
-        let (done, committed) = oneshot::channel();
-        self.since = self.since.or_else(|| Some(records.events.get(0)?.sequence_number()));
-        let since = self.since.unwrap_or(i64::MAX);
-        let confirmed = self.stream.health.confirmed();
-        let job =
-            Job { records, stream: self.stream.clone(), since, confirmed, abandoned: self.abandoned.clone() };
-        let _ = self.queue.send(Message::Write(Box::new(job), done));
-        committed.map(|committed| committed.map_err(|_| Abandoned)).boxed()
+    fn write(&mut self, Delivery { events, output, ack, .. }: Delivery) {
+        self.since = self.since.or_else(|| Some(events.get(0)?.sequence_number()));
+        let (since, confirmed) = (self.since.unwrap_or(i64::MAX), self.stream.confirmed());
+        let write = QueuedWrite {
+            events,
+            output,
+            stream: self.stream.clone(),
+            since,
+            confirmed,
+            abandoned: self.abandoned.clone(),
+        };
+        let _ = self.queue.send(Message::Write(Box::new(write), ack));
     }
 
     fn flush(&mut self) {
@@ -177,42 +186,34 @@ impl Writer for Queue {
     }
 }
 
-/// A failure that may pass by itself.
-fn passing(cause: impl ToString) -> iceberg::Error {
+/// A transient failure.
+fn retryable(cause: impl ToString) -> iceberg::Error {
     iceberg::Error::new(ErrorKind::Unexpected, cause.to_string())
 }
 
 /// A failure that will last until a person acts.
-fn lasting(cause: impl ToString) -> iceberg::Error {
+fn permanent(cause: impl ToString) -> iceberg::Error {
     iceberg::Error::new(ErrorKind::PreconditionFailed, cause.to_string())
 }
 
-impl From<Trouble> for iceberg::Error {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Passing(cause) => passing(cause),
-            Trouble::Lasting(cause) => lasting(cause),
-        }
-    }
+fn from_error(error: Error) -> iceberg::Error {
+    if error.is_retryable() { retryable(error) } else { permanent(error) }
 }
 
-impl From<&iceberg::Error> for Trouble {
-    /// The library wraps a storage error in errors of its own, so the whole chain is read.
-    fn from(error: &iceberg::Error) -> Self {
-        let causes =
-            std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |cause| cause.source());
-        let innermost =
-            causes.filter_map(|cause| cause.downcast_ref::<iceberg::Error>()).last().unwrap_or(error);
-        let cause = match std::error::Error::source(innermost) {
-            Some(source) => format!("{}: {source}", innermost.message()),
-            None => innermost.message().to_owned(),
-        };
-        let cause = cause.replace(char::is_control, " ");
-        match innermost.kind() {
-            ErrorKind::PreconditionFailed | ErrorKind::DataInvalid | ErrorKind::FeatureUnsupported => {
-                Self::Lasting(cause)
-            }
-            _ => Self::Passing(cause),
+/// The library wraps a storage error in errors of its own, so the whole chain is read.
+fn classify(error: &iceberg::Error) -> Error {
+    let causes =
+        std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |cause| cause.source());
+    let innermost = causes.filter_map(|cause| cause.downcast_ref::<iceberg::Error>()).last().unwrap_or(error);
+    let cause = match std::error::Error::source(innermost) {
+        Some(source) => format!("{}: {source}", innermost.message()),
+        None => innermost.message().to_owned(),
+    };
+    let cause = cause.replace(char::is_control, " ");
+    match innermost.kind() {
+        ErrorKind::PreconditionFailed | ErrorKind::DataInvalid | ErrorKind::FeatureUnsupported => {
+            Error::refused(cause)
         }
+        _ => Error::retry(cause),
     }
 }

@@ -42,7 +42,7 @@ impl Position {
     }
 
     /// Notes that a writer has come through `range`, and that every event up to `confirmed` is done with.
-    /// `routing` is the lane's [`partial_routing`](hubcap_host::Lane::partial_routing).
+    /// `routing` is the output's [`partial_routing`](hubcap_processor::Output::partial_routing).
     pub fn pass(&mut self, range: RangeInclusive<i64>, confirmed: Option<i64>, routing: Option<&str>) {
         // Other routes may give the table other records of the same events, so those are written again.
         if let Some(stale) = self.partial.take_if(|partial| Some(partial.routing.as_str()) != routing) {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use hubcap_host::Place;
-use hubcap_host::store::Scope;
+use hubcap_processor::PartitionContext;
+use hubcap_store::Scope;
 use iceberg::Result;
 use serde::{Deserialize, Serialize};
 
-use super::lasting;
+use super::permanent;
 use super::position::Position;
 
 /// Names them in a snapshot's summary, and among the table's properties.
@@ -19,7 +19,7 @@ const MAX_GAPS_IN_SUMMARY: usize = 64;
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub(super) struct Positions {
     version: u32,
-    sources: Vec<Source>,
+    sources: Vec<HubPositions>,
     /// In the property: the commit whose snapshot has these positions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit_id: Option<String>,
@@ -37,7 +37,7 @@ pub(super) struct Witness {
 
 /// A hub that is made again is a new source, because its sequence numbers start again.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-struct Source {
+struct HubPositions {
     /// The host, hub, group and pipeline.
     scope: [String; 4],
     hub_created_at: Option<i64>,
@@ -53,7 +53,7 @@ impl Default for Positions {
 impl Positions {
     pub fn parse(text: &str) -> Result<Self> {
         serde_json::from_str(text).ok().filter(|found: &Self| found.version == VERSION).ok_or_else(|| {
-            lasting(format!("the table's property {KEY} is damaged, or is from another version of Hubcap"))
+            permanent(format!("the table's property {KEY} is damaged, or is from another version of Hubcap"))
         })
     }
 
@@ -69,17 +69,18 @@ impl Positions {
         short.for_property()
     }
 
-    /// The position of `place`'s partition, which a reset empties. A replay is given one only if there is one.
-    pub fn of(&mut self, place: &Place) -> Option<&mut Position> {
-        let scope = spelled(&place.scope, &place.scope.pipeline);
-        let is_it = |source: &Source| source.scope == scope && source.hub_created_at == place.hub_created_at;
-        if place.is_replay {
+    /// The position of `context`'s partition, which a reset empties. A replay is given one only if there is one.
+    pub fn of(&mut self, context: &PartitionContext) -> Option<&mut Position> {
+        let scope = spelled(&context.scope, &context.scope.pipeline);
+        let is_it =
+            |source: &HubPositions| source.scope == scope && source.hub_created_at == context.hub_created_at;
+        if context.is_replay {
             return self
                 .sources
                 .iter_mut()
                 .find(|source| is_it(source))?
                 .partitions
-                .get_mut(&place.partition);
+                .get_mut(&context.partition);
         }
         if !self.sources.iter().any(is_it) {
             // The hub before this one is kept, since a former owner may still hold some of its events.
@@ -87,13 +88,13 @@ impl Positions {
             let previous = alike.map(|source| source.hub_created_at).max().flatten();
             self.sources.retain(|source| source.scope != scope || source.hub_created_at == previous);
             let (scope, partitions) = (scope.clone(), BTreeMap::new());
-            self.sources.push(Source { scope, hub_created_at: place.hub_created_at, partitions });
+            self.sources.push(HubPositions { scope, hub_created_at: context.hub_created_at, partitions });
         }
         let source = self.sources.iter_mut().find(|source| is_it(source))?;
-        let position = source.partitions.entry(place.partition.clone()).or_default();
-        if place.reset_at > position.reset_at {
+        let position = source.partitions.entry(context.partition.clone()).or_default();
+        if context.reset_at > position.reset_at {
             *position = Position::default();
-            position.reset_at = place.reset_at;
+            position.reset_at = context.reset_at;
         }
         Some(position)
     }
@@ -120,21 +121,25 @@ fn spelled(scope: &Scope, pipeline: &str) -> [String; 4] {
 mod tests {
     use super::*;
 
-    fn at_nine() -> (Positions, Place) {
-        let place =
-            Place { partition: "0".into(), hub_created_at: Some(100), reset_at: Some(5), ..Place::default() };
+    fn at_nine() -> (Positions, PartitionContext) {
+        let context = PartitionContext {
+            partition: "0".into(),
+            hub_created_at: Some(100),
+            reset_at: Some(5),
+            ..PartitionContext::default()
+        };
         let mut positions = Positions::default();
-        positions.of(&place).unwrap().pass(0..=9, Some(9), None);
-        (Positions::parse(&positions.for_property().unwrap()).unwrap(), place)
+        positions.of(&context).unwrap().pass(0..=9, Some(9), None);
+        (Positions::parse(&positions.for_property().unwrap()).unwrap(), context)
     }
 
     #[test]
     fn a_position_never_goes_back_without_a_later_reset() {
-        let (mut positions, place) = at_nine();
+        let (mut positions, context) = at_nine();
         for reset_at in [Some(5), Some(4), None, Some(5)] {
-            assert!(positions.of(&Place { reset_at, ..place.clone() }).unwrap().covers(9));
+            assert!(positions.of(&PartitionContext { reset_at, ..context.clone() }).unwrap().covers(9));
         }
-        let reset = Place { reset_at: Some(6), ..place };
+        let reset = PartitionContext { reset_at: Some(6), ..context };
         positions.of(&reset).unwrap().pass(0..=3, Some(3), None);
         let position = positions.of(&reset).unwrap();
         assert!(position.covers(3) && !position.covers(4));
@@ -142,21 +147,25 @@ mod tests {
 
     #[test]
     fn a_replay_adds_no_position() {
-        let (mut positions, place) = at_nine();
-        assert_eq!(positions.of(&Place { is_replay: true, hub_created_at: Some(1), ..place }), None);
+        let (mut positions, context) = at_nine();
+        assert_eq!(
+            positions.of(&PartitionContext { is_replay: true, hub_created_at: Some(1), ..context }),
+            None
+        );
         assert_eq!(positions, at_nine().0);
     }
 
     #[test]
     fn each_hub_pipeline_and_partition_has_its_own() {
-        let (mut positions, place) = at_nine();
-        let mut pipeline = place.clone();
+        let (mut positions, context) = at_nine();
+        let mut pipeline = context.clone();
         pipeline.scope.pipeline = "other".into();
-        let partition = Place { partition: "1".into(), ..place.clone() };
-        for other in [pipeline, partition, Place { hub_created_at: Some(200), ..place.clone() }] {
+        let partition = PartitionContext { partition: "1".into(), ..context.clone() };
+        for other in [pipeline, partition, PartitionContext { hub_created_at: Some(200), ..context.clone() }]
+        {
             assert!(!positions.of(&other).unwrap().covers(0));
         }
-        assert!(positions.of(&place).unwrap().covers(9));
+        assert!(positions.of(&context).unwrap().covers(9));
     }
 
     #[test]

@@ -5,8 +5,9 @@
 
 use std::collections::HashMap;
 
-use hubcap_host::settings::{Iceberg as Settings, Secret};
-use hubcap_host::{Connector, Error};
+use crate::Environment;
+use hubcap_error::Error;
+use hubcap_settings::{Iceberg as Settings, Secret};
 use iceberg::io::FileIO;
 use iceberg::spec::{Schema, TableMetadata};
 use iceberg::table::Table;
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::lasting;
+use super::permanent;
 use crate::web::endpoint::{Endpoint, Reply, Sources};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -42,14 +43,14 @@ struct Loaded {
 impl Rest {
     pub fn new(
         settings: &Settings,
-        connector: &Connector,
+        environment: &Environment,
         table: TableIdent,
         files: FileIO,
     ) -> std::result::Result<Self, Error> {
         let token = settings.token.iter().map(|token| ("authorization".to_owned(), "Bearer ", token.clone()));
         let url = Secret::Text(settings.uri.clone().unwrap_or_default());
         let sources = Sources { url, headers: token.collect(), reply_bytes: MAX_REPLY_BYTES };
-        let endpoint = Endpoint::open(connector, sources, None, settings.ca_file.as_deref())?;
+        let endpoint = Endpoint::open(environment, sources, None, settings.ca_file.as_deref())?;
         Ok(Self { endpoint, table, warehouse: settings.warehouse.clone(), files, prefix: OnceCell::new() })
     }
 
@@ -58,7 +59,7 @@ impl Rest {
         if reply.status == StatusCode::NOT_FOUND {
             return Err(iceberg::Error::new(ErrorKind::TableNotFound, reply.summary()));
         }
-        self.table_in(&reply)
+        self.table_in(&reply).await
     }
 
     pub async fn create(&self, schema: &Schema, properties: &HashMap<String, String>) -> Result<Table> {
@@ -67,16 +68,16 @@ impl Rest {
         let mut reply = self.call(&path, Some(&table)).await?;
         if reply.status == StatusCode::NOT_FOUND {
             let made = self.call(&[], Some(&json!({"namespace": self.table.namespace()}))).await?;
-            self.parse::<Value>(&made)?;
+            self.parse::<Value>(&made).await?;
             reply = self.call(&path, Some(&table)).await?;
         }
-        self.table_in(&reply)
+        self.table_in(&reply).await
     }
 
     pub async fn update(&self, mut commit: TableCommit) -> Result<Table> {
         let (requirements, updates) = (commit.take_requirements(), commit.take_updates());
         let body = json!({"identifier": self.table, "requirements": requirements, "updates": updates});
-        self.table_in(&self.call(&[&self.namespace(), "tables", self.table.name()], Some(&body)).await?)
+        self.table_in(&self.call(&[&self.namespace(), "tables", self.table.name()], Some(&body)).await?).await
     }
 
     fn namespace(&self) -> String {
@@ -94,10 +95,10 @@ impl Rest {
         };
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        Ok(self
-            .endpoint
+        self.endpoint
             .send(method, locate, headers, body.map(Value::to_string).unwrap_or_default().into())
-            .await?)
+            .await
+            .map_err(super::from_error)
     }
 
     async fn ask_for_prefix(&self) -> Result<String> {
@@ -107,26 +108,32 @@ impl Rest {
                 url.query_pairs_mut().append_pair("warehouse", warehouse);
             }
         };
-        let reply = self.endpoint.send(Method::GET, locate, HeaderMap::new(), Default::default()).await?;
-        let config: Value = self.parse(&reply)?;
+        let reply = self
+            .endpoint
+            .send(Method::GET, locate, HeaderMap::new(), Default::default())
+            .await
+            .map_err(super::from_error)?;
+        let config: Value = self.parse(&reply).await?;
         let prefix =
             ["/overrides/prefix", "/defaults/prefix"].iter().find_map(|key| config.pointer(key)?.as_str());
         Ok(prefix.unwrap_or_default().trim_matches('/').to_owned())
     }
 
-    fn parse<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {
+    async fn parse<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {
         match reply.status {
             StatusCode::CONFLICT => {
                 Err(iceberg::Error::new(ErrorKind::CatalogCommitConflicts, reply.summary()))
             }
             status if status.is_success() => serde_json::from_slice(&reply.body)
-                .map_err(|_| lasting("the reply is not what an Iceberg catalog sends; check `uri`")),
-            _ => Err(self.endpoint.trouble(reply, "check `uri`, `token` and `warehouse`").into()),
+                .map_err(|_| permanent("the reply is not what an Iceberg catalog sends; check `uri`")),
+            _ => Err(super::from_error(
+                self.endpoint.failure(reply, "check `uri`, `token` and `warehouse`").await,
+            )),
         }
     }
 
-    fn table_in(&self, reply: &Reply) -> Result<Table> {
-        let Loaded { metadata_location, metadata } = self.parse(reply)?;
+    async fn table_in(&self, reply: &Reply) -> Result<Table> {
+        let Loaded { metadata_location, metadata } = self.parse(reply).await?;
         let table = Table::builder().identifier(self.table.clone()).file_io(self.files.clone());
         table.metadata_location(metadata_location).metadata(metadata).runtime(Runtime::try_current()?).build()
     }

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use arrow_array::builder::{BooleanBuilder, Decimal128Builder, Float64Builder, Int64Builder, StringBuilder};
 use arrow_array::{ArrayRef, RecordBatch, new_null_array};
 use arrow_schema::{DataType, SchemaRef};
-use hubcap_host::Event;
+use hubcap_client::Event;
 use iceberg::Result;
 use iceberg::arrow::schema_to_arrow_schema;
 use iceberg::spec::Schema;
 
 use super::cell::{Cell, Kind};
 use super::columns::{self, EXTRA, Reader};
-use super::lasting;
 use super::members::{Member, scan, unquote};
+use super::permanent;
 
 /// Rows of a table's schema, on their way into a batch.
 pub(super) struct Rows<'a> {
@@ -34,13 +34,13 @@ pub(super) struct Rows<'a> {
 struct Column {
     name: String,
     kind: Kind,
-    source: Source,
+    source: Origin,
     is_required: bool,
     builder: Builder,
 }
 
 #[derive(Clone, Copy)]
-enum Source {
+enum Origin {
     Field,
     Metadata(Reader),
     Extra,
@@ -62,13 +62,13 @@ impl<'a> Rows<'a> {
         for (field, arrow) in table.as_struct().fields().iter().zip(schema.fields()) {
             let (name, kind, is_required) = (field.name.clone(), Kind::of(field), field.required);
             let source = match columns::reader(field) {
-                Some(reader) => Source::Metadata(reader),
-                None if name != EXTRA => Source::Field,
-                None if matches!(kind, Kind::String | Kind::Json) && !is_required => Source::Extra,
-                None => return Err(lasting(format!("the column {EXTRA} must be an optional string"))),
+                Some(reader) => Origin::Metadata(reader),
+                None if name != EXTRA => Origin::Field,
+                None if matches!(kind, Kind::String | Kind::Json) && !is_required => Origin::Extra,
+                None => return Err(permanent(format!("the column {EXTRA} must be an optional string"))),
             };
             if is_required && kind == Kind::Unsupported {
-                return Err(lasting(format!(
+                return Err(permanent(format!(
                     "the required column {name:?} has a type that Hubcap cannot write"
                 )));
             }
@@ -80,7 +80,7 @@ impl<'a> Rows<'a> {
                 builder: Builder::new(kind, arrow.data_type()),
             });
         }
-        let fields = columns.iter().enumerate().filter(|(_, column)| matches!(column.source, Source::Field));
+        let fields = columns.iter().enumerate().filter(|(_, column)| matches!(column.source, Origin::Field));
         Ok(Self {
             schema,
             by_name: fields.map(|(index, column)| (column.name.clone(), index)).collect(),
@@ -108,7 +108,7 @@ impl<'a> Rows<'a> {
             self.read(partition, event, record);
             for (column, cell) in self.columns.iter_mut().zip(&self.cells) {
                 match column.source {
-                    Source::Extra if !self.extra.is_empty() => {
+                    Origin::Extra if !self.extra.is_empty() => {
                         column.builder.append(&Cell::Text((&self.extra).into()))
                     }
                     _ => column.builder.append(cell),
@@ -144,7 +144,7 @@ impl<'a> Rows<'a> {
     fn read(&mut self, partition: &'a str, event: Event<'a>, record: &'a [u8]) {
         for (column, cell) in self.columns.iter().zip(&mut self.cells) {
             *cell =
-                if let Source::Metadata(read) = column.source { read(partition, event) } else { Cell::Null };
+                if let Origin::Metadata(read) = column.source { read(partition, event) } else { Cell::Null };
         }
         self.extra.clear();
         if scan(record, &mut self.members).is_none() {

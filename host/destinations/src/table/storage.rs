@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::Environment;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use hubcap_config::Policy;
 use hubcap_config::{REFUSED, warehouse_endpoint};
-use hubcap_host::settings::{Connection, Iceberg as Settings};
-use hubcap_host::store::{self, BlobFiles};
-use hubcap_host::{Connector, Error, Policy};
+use hubcap_error::Error;
+use hubcap_settings::{Connection, Iceberg as Settings};
+use hubcap_store::BlobFiles;
 use iceberg::Result;
 use iceberg::io::{
     FileMetadata, FileRead, FileWrite, InputFile, OutputFile, Storage, StorageConfig, StorageFactory,
@@ -20,7 +22,7 @@ use iceberg::io::{
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{lasting, passing};
+use super::{permanent, retryable};
 
 /// Local folders, and one Azure storage account. The library asks that it can be serialized; a copy made
 /// that way may touch nothing.
@@ -46,7 +48,7 @@ impl std::fmt::Debug for Warehouse {
 }
 
 impl Warehouse {
-    pub fn new(settings: &Settings, connector: &Connector) -> std::result::Result<Self, Error> {
+    pub fn new(settings: &Settings, environment: &Environment) -> std::result::Result<Self, Error> {
         let is_in_azure = settings.storage_connection_string.is_some()
             || settings.warehouse.as_ref().is_some_and(|warehouse| warehouse.starts_with("abfs"));
         let account = || {
@@ -54,20 +56,20 @@ impl Warehouse {
             let mut connection = Connection { identity: settings.identity.clone(), ..Connection::default() };
             connection.checkpoint.connection_string.clone_from(&settings.storage_connection_string);
             connection.checkpoint.endpoint = Some(endpoint.to_string());
-            let network = connector.network().configured(None, settings.ca_file.as_deref());
+            let network = environment.network.configured(None, settings.ca_file.as_deref());
             let files = BlobFiles::new(&connection, &network.map_err(|error| error.to_string())?);
             Ok((endpoint, files.map_err(|error| error.to_string())?))
         };
         let account = is_in_azure.then(account).transpose();
-        let account = account.map_err(|problem: String| Error::Invalid(in_our_terms(&problem)))?;
-        Ok(Self { policy: connector.policy().clone(), account })
+        let account = account.map_err(|problem: String| Error::invalid(in_our_terms(&problem)))?;
+        Ok(Self { policy: environment.policy.clone(), account })
     }
 
     pub fn permit(&self, path: &Path) -> Result<()> {
         if self.policy.may_write(path) {
             return Ok(());
         }
-        Err(lasting(format!(
+        Err(permanent(format!(
             "{REFUSED}: using {} is not granted; to allow it, add this to the policy: write_dirs = [{:?}]",
             path.display(),
             path.parent().unwrap_or(path)
@@ -109,7 +111,7 @@ impl Warehouse {
             blob_at(endpoint, location).map(|(container, name)| Location::Blob(files, container, name))
         });
         blob.ok_or_else(|| {
-            lasting(format!(
+            permanent(format!(
                 "{location} is neither a local file nor in the Azure storage account that `warehouse` or \
                  `storage_connection_string` names"
             ))
@@ -146,11 +148,8 @@ fn in_our_terms(message: &str) -> String {
         .replace("checkpoint.endpoint", "warehouse")
 }
 
-fn from_azure(error: store::Error) -> iceberg::Error {
-    match error {
-        store::Error::Transient(cause) => passing(in_our_terms(&cause)),
-        error => lasting(in_our_terms(&error.to_string())),
-    }
+fn from_azure(error: Error) -> iceberg::Error {
+    super::from_error(error.reword(in_our_terms))
 }
 
 async fn on_disk<T: Send + 'static>(
@@ -161,11 +160,11 @@ async fn on_disk<T: Send + 'static>(
     let work = move || {
         work(&path).map_err(|error| {
             let cause = format!("{}: {error}", path.display());
-            let is_lasting = matches!(error.kind(), NotADirectory | PermissionDenied | ReadOnlyFilesystem);
-            if is_lasting { lasting(cause) } else { passing(cause) }
+            let is_permanent = matches!(error.kind(), NotADirectory | PermissionDenied | ReadOnlyFilesystem);
+            if is_permanent { permanent(cause) } else { retryable(cause) }
         })
     };
-    tokio::task::spawn_blocking(work).await.map_err(passing)?
+    tokio::task::spawn_blocking(work).await.map_err(retryable)?
 }
 
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -216,7 +215,7 @@ impl Storage for Warehouse {
         self.contents(path)
             .await?
             .map(Bytes::from)
-            .ok_or_else(|| passing(format!("the table's file {path} is missing")))
+            .ok_or_else(|| retryable(format!("the table's file {path} is missing")))
     }
 
     async fn reader(&self, path: &str) -> Result<Box<dyn FileRead>> {
@@ -245,7 +244,7 @@ impl Storage for Warehouse {
     }
 
     async fn delete_prefix(&self, path: &str) -> Result<()> {
-        Err(lasting(format!("Hubcap never removes a whole folder, such as {path}")))
+        Err(permanent(format!("Hubcap never removes a whole folder, such as {path}")))
     }
 
     async fn delete_stream(&self, mut paths: BoxStream<'static, String>) -> Result<()> {
@@ -270,7 +269,7 @@ struct Loaded(Bytes);
 impl FileRead for Loaded {
     async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let part = self.0.get(range.start as usize..range.end as usize);
-        part.map(|part| self.0.slice_ref(part)).ok_or_else(|| lasting("a file of the table is cut short"))
+        part.map(|part| self.0.slice_ref(part)).ok_or_else(|| permanent("a file of the table is cut short"))
     }
 }
 

@@ -12,7 +12,7 @@ use iceberg::{Namespace, NamespaceIdent, Result, TableCommit, TableCreation, Tab
 use parking_lot::Mutex;
 
 use super::catalog::Catalog;
-use super::lasting;
+use super::permanent;
 
 /// An append holds only if the current snapshot is still that of `base`.
 pub(super) async fn commit_on(base: &Table, changes: Transaction, catalog: &Catalog) -> Result<Table> {
@@ -40,7 +40,7 @@ impl std::fmt::Debug for Pinned<'_> {
 }
 
 fn refused<T>() -> Result<T> {
-    Err(lasting("a transaction may only load and update its own table"))
+    Err(permanent("a transaction may only load and update its own table"))
 }
 
 #[async_trait::async_trait]

@@ -1,7 +1,7 @@
 //! The headers that tie a request to the event that caused it.
 
-use hubcap_host::Event;
-use hubcap_wire::message::{self, Correlation};
+use hubcap_amqp::message::{self, Correlation};
+use hubcap_client::Event;
 use reqwest::header::{HeaderMap, HeaderValue};
 
 use crate::metadata::text;

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Environment;
 use bytes::Bytes;
-use hubcap_host::net::describe;
-use hubcap_host::settings::Secret;
-use hubcap_host::{Connector, Error};
+use hubcap_error::{Error, Reason};
+use hubcap_net::describe;
+use hubcap_settings::Secret;
 use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
@@ -15,11 +16,11 @@ use secrecy::ExposeSecret;
 use url::Url;
 
 use super::redaction::Redactor;
-use crate::trouble::Trouble;
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// Where to find what each request needs.
+#[derive(Clone)]
 pub(crate) struct Sources {
     pub url: Secret,
     /// Each header's name, the text before its secret, and that secret.
@@ -67,16 +68,16 @@ impl Sources {
 
 impl Endpoint {
     pub fn open(
-        connector: &Connector,
+        environment: &Environment,
         sources: Sources,
         proxy: Option<&Secret>,
         ca_file: Option<&Path>,
     ) -> Result<Self, Error> {
-        let proxy = proxy.map(Secret::read).transpose().map_err(|error| Error::Invalid(error.to_string()))?;
-        let client = connector.network().configured(proxy.as_ref(), ca_file).and_then(|way| way.http());
-        let client = client.map_err(|error| Error::Invalid(error.to_string()))?;
+        let proxy = proxy.map(Secret::read).transpose().map_err(Error::invalid)?;
+        let client = environment.network.configured(proxy.as_ref(), ca_file).and_then(|way| way.http());
+        let client = client.map_err(Error::invalid)?;
         let proxy = proxy.and_then(|proxy| Url::parse(proxy.expose_secret()).ok());
-        let access = Mutex::new(Arc::new(sources.read(proxy.as_ref()).map_err(Error::Invalid)?));
+        let access = Mutex::new(Arc::new(sources.read(proxy.as_ref()).map_err(Error::invalid)?));
         Ok(Self { client, proxy, sources, access })
     }
 
@@ -88,12 +89,15 @@ impl Endpoint {
         locate: impl FnOnce(&mut Url),
         mut headers: HeaderMap,
         body: Bytes,
-    ) -> Result<Reply, Trouble> {
+    ) -> Result<Reply, Error> {
         let access = self.access.lock().clone();
         let mut url = access.url.clone();
         locate(&mut url);
         headers.extend(access.headers.clone());
-        let unanswered = |error: reqwest::Error| Trouble::Passing(describe(&error.without_url()));
+        let unanswered = |error: reqwest::Error| {
+            let error = error.without_url();
+            hubcap_net::classify(describe(&error), &error)
+        };
         let request = self.client.request(method, url).headers(headers).body(body);
         let mut response = request.send().await.map_err(unanswered)?;
         let mut body = Vec::new();
@@ -106,23 +110,26 @@ impl Endpoint {
     }
 
     /// What a reply that is neither a success nor about the records means. If it takes a person to
-    /// mend, the secrets are read again, since that may be how they do it.
-    pub fn trouble(&self, reply: &Reply, advice: &str) -> Trouble {
+    /// fix, the secrets are read again, since that may be how they do it.
+    pub async fn failure(&self, reply: &Reply, advice: &str) -> Error {
         let cause = reply.summary();
         let advice = match reply.status.as_u16() {
             501 | 505 => advice,
-            408 | 421 | 423 | 425 | 429 | 500.. => return Trouble::Passing(cause),
+            408 | 421 | 423 | 425 | 429 | 500.. => return Error::retry(cause),
             300..400 => "redirects are not followed, so configure the final address",
             _ => advice,
         };
-        match self.read_again() {
-            Ok(()) => Trouble::Lasting(format!("{cause}; {advice}")),
-            Err(problem) => Trouble::Lasting(format!("{cause}; {problem}")),
+        match self.read_again().await {
+            Ok(()) => Error::refused(format!("{cause}; {advice}")),
+            Err(problem) => Error::refused(format!("{cause}; {problem}")),
         }
     }
 
-    fn read_again(&self) -> Result<(), String> {
-        let (fresh, mut access) = (self.sources.read(self.proxy.as_ref())?, self.access.lock());
+    async fn read_again(&self) -> Result<(), String> {
+        let (sources, proxy) = (self.sources.clone(), self.proxy.clone());
+        let reading = tokio::task::spawn_blocking(move || sources.read(proxy.as_ref()));
+        let fresh = reading.await.map_err(|error| error.to_string())??;
+        let mut access = self.access.lock();
         // The policy was checked against the first host, and the headers are meant for it alone.
         if fresh.url.origin() != access.url.origin() {
             return Err(format!("{:?} now names another server; restart to use it", self.sources.url));
@@ -135,10 +142,13 @@ impl Endpoint {
 impl Reply {
     /// The status and the start of the body, which may echo the request, with its secrets hidden.
     pub fn summary(&self) -> String {
-        match self.access.redactor.excerpt(&self.body) {
-            text if text.is_empty() => format!("HTTP {}", self.status),
-            text => format!("HTTP {}: {text}", self.status),
-        }
+        self.reason().to_string()
+    }
+
+    /// The same, for a dead letter. A log gets only the status.
+    pub fn reason(&self) -> Reason {
+        let excerpt = self.access.redactor.excerpt(&self.body);
+        Reason::new(format!("HTTP {}", self.status), Some(excerpt.as_str()).filter(|text| !text.is_empty()))
     }
 
     /// How long the server asked to be left alone.

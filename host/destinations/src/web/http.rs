@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use hubcap_host::settings::{Http as Settings, HttpBatch};
-use hubcap_host::{Connector, Error};
+use crate::Environment;
+use hubcap_error::Error;
+use hubcap_settings::{Http as Settings, HttpBatch};
 use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde::de::IgnoredAny;
@@ -11,7 +12,7 @@ use serde::de::IgnoredAny;
 use super::endpoint::{Endpoint, Sources};
 use super::outbox::{Outbox, Record, concatenated};
 use super::{DEFAULT_REQUEST_BYTES, Post, Streak, Verdict, correlation, deliver, discreet};
-use crate::{Destination, Stream, Writer};
+use hubcap_processor::{Destination, Stream, Writer};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
@@ -26,12 +27,12 @@ pub(crate) struct Http {
 }
 
 impl Http {
-    pub fn open(settings: &Settings, connector: &Connector) -> Result<Self, Error> {
+    pub fn open(settings: &Settings, environment: &Environment) -> Result<Self, Error> {
         let headers =
             settings.headers.iter().map(|(name, value)| (name.clone(), "", value.clone())).collect();
         let sources = Sources { url: settings.url.clone(), headers, reply_bytes: 16 << 10 };
         let endpoint =
-            Endpoint::open(connector, sources, settings.proxy.as_ref(), settings.ca_file.as_deref())?;
+            Endpoint::open(environment, sources, settings.proxy.as_ref(), settings.ca_file.as_deref())?;
         let is_templated = settings.body.is_some();
         let batch = if is_templated { HttpBatch::Single } else { settings.batch.unwrap_or_default() };
         let request_bytes = settings.max_request_bytes.unwrap_or(DEFAULT_REQUEST_BYTES);
@@ -78,15 +79,15 @@ impl Post for Http {
         headers.insert(CONTENT_TYPE, content_type);
         let mut reply = match self.endpoint.send(Method::POST, |_| (), headers, body.into()).await {
             Ok(reply) => reply,
-            Err(trouble) => return trouble.into(),
+            Err(error) => return error.into(),
         };
         match reply.status.as_u16() {
             200..300 => Verdict::Delivered,
             status @ (400 | 413 | 422) => {
-                Verdict::Refused { kind: (status, None), reason: reply.summary(), suspect: None }
+                Verdict::Refused { kind: (status, None), reason: reply.reason(), suspect: None }
             }
             _ => Verdict::Again(
-                self.endpoint.trouble(discreet(&mut reply, records), "check `url` and `headers`"),
+                self.endpoint.failure(discreet(&mut reply, records), "check `url` and `headers`").await,
                 reply.retry_after(),
             ),
         }

@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 
 use self::endpoint::Reply;
 use self::outbox::Record;
-use crate::Stream;
-use crate::trouble::{Attempts, Trouble};
+use crate::retry::Attempts;
+use hubcap_error::{Error, Reason};
+use hubcap_processor::Stream;
 
 /// Just under the smallest limit that Splunk has shipped with.
 const DEFAULT_REQUEST_BYTES: usize = 990_000;
@@ -28,17 +29,17 @@ enum Verdict {
     Refused {
         /// The status and code, which are the same for the same fault.
         kind: (u16, Option<u32>),
-        reason: String,
+        reason: Reason,
         /// The record that the server blames.
         suspect: Option<usize>,
     },
     /// With the wait that the server asked for.
-    Again(Trouble, Duration),
+    Again(Error, Duration),
 }
 
-impl From<Trouble> for Verdict {
-    fn from(trouble: Trouble) -> Self {
-        Self::Again(trouble, Duration::ZERO)
+impl From<Error> for Verdict {
+    fn from(error: Error) -> Self {
+        Self::Again(error, Duration::ZERO)
     }
 }
 
@@ -75,26 +76,26 @@ fn discreet<'a>(reply: &'a mut Reply, records: &[Record]) -> &'a Reply {
 async fn deliver(poster: &mut impl Post, stream: &Stream, streak: &Streak, records: &[Record]) {
     let (mut parts, mut attempts) = (vec![records], Attempts::new(stream));
     while let Some(part) = parts.pop() {
-        let (trouble, retry_after) = match (poster.post(part).await, part) {
-            (Verdict::Again(trouble, retry_after), _) => (trouble, retry_after),
+        let (error, retry_after) = match (poster.post(part).await, part) {
+            (Verdict::Again(error, retry_after), _) => (error, retry_after),
             (Verdict::Delivered, _) => {
                 streak.end();
                 attempts.succeeded();
-                part.iter().for_each(|record| record.settle(None));
+                outbox::settle(part);
                 continue;
             }
             (Verdict::Refused { kind, reason, .. }, [record]) => {
                 if streak.allows(kind) {
                     attempts.succeeded();
-                    record.settle(Some(stream.refusal(record.index(), reason)));
+                    record.refuse(reason);
                     continue;
                 }
-                let reason = if record.is_raw() { hubcap_host::loggable(&reason) } else { &reason };
+                let reason = if record.is_raw() { reason.summary() } else { &reason };
                 let cause = format!(
                     "over {MAX_REFUSALS_IN_A_ROW} records in a row were refused in the same way, so the rest \
                      are held; correct the destination, or filter these records out: {reason}"
                 );
-                (Trouble::Lasting(cause), Duration::ZERO)
+                (Error::refused(cause), Duration::ZERO)
             }
             (Verdict::Refused { suspect, .. }, _) => {
                 parts.extend(divide(part, suspect).into_iter().rev().filter(|part| !part.is_empty()));
@@ -102,7 +103,7 @@ async fn deliver(poster: &mut impl Post, stream: &Stream, streak: &Streak, recor
             }
         };
         parts.push(part);
-        attempts.failed(&trouble, retry_after).await;
+        attempts.failed(&error, retry_after).await;
     }
 }
 

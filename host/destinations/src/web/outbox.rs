@@ -5,72 +5,58 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use hubcap_host::{Abandoned, Confirmation, Event, Refusal};
-use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use hubcap_client::Event;
+use hubcap_error::Reason;
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Records, Writer};
+use hubcap_processor::{Delivery, Writer};
 
 /// The least time from one request to the next that is not full, so that a trickle shares requests.
 const PACE: Duration = Duration::from_millis(100);
 
-/// One call of [`Writer::write`].
-struct Job {
-    records: Records,
-    tally: Mutex<Tally>,
-}
-
-struct Tally {
-    unsettled: usize,
-    refusals: Vec<Refusal>,
-    done: Option<oneshot::Sender<Vec<Refusal>>>,
-}
-
 /// A record that awaits its verdict. Dropping it without one abandons its write.
 pub(super) struct Record {
-    job: Arc<Job>,
-    /// Its place in the lane.
-    place: usize,
+    delivery: Arc<Delivery>,
+    /// Its position among the delivery's records.
+    position: usize,
     index: usize,
     range: Range<usize>,
 }
 
 impl Record {
     pub fn bytes(&self) -> &[u8] {
-        self.job.records.lane.data().get(self.range.clone()).unwrap_or_default()
-    }
-
-    /// The index of its event.
-    pub fn index(&self) -> usize {
-        self.index
+        self.delivery.output.records.data().get(self.range.clone()).unwrap_or_default()
     }
 
     /// Its event's metadata, as the steps left it.
     pub fn metadata(&self) -> Option<Event<'_>> {
-        self.job.records.lane.event(self.place, &self.job.records.events)
+        self.delivery.output.records.event(self.position, self.delivery.events.view())
     }
 
     /// Whether `body` is its event's, byte for byte.
     pub fn has_body(&self, body: &[u8]) -> bool {
-        self.job.records.events.get(self.index).is_some_and(|event| event.body() == body)
+        self.delivery.events.get(self.index).is_some_and(|event| event.body() == body)
     }
 
     /// Whether nothing in it is masked, so that no reply to it may be logged.
     pub fn is_raw(&self) -> bool {
-        self.job.records.lane.is_raw()
+        self.delivery.output.is_raw
     }
 
-    pub fn settle(&self, refusal: Option<Refusal>) {
-        let mut tally = self.job.tally.lock();
-        tally.refusals.extend(refusal);
-        tally.unsettled -= 1;
-        if tally.unsettled == 0
-            && let Some(done) = tally.done.take()
-        {
-            let _ = done.send(std::mem::take(&mut tally.refusals));
+    /// Makes a dead letter of its event.
+    pub fn refuse(&self, reason: Reason) {
+        self.delivery.ack.refuse(self.index, reason);
+        settle(std::slice::from_ref(self));
+    }
+}
+
+/// Says that consecutive `records` are done with.
+pub(super) fn settle(records: &[Record]) {
+    for run in records.chunk_by(|a, b| Arc::ptr_eq(&a.delivery, &b.delivery)) {
+        if let Some(first) = run.first() {
+            first.delivery.ack.settle(first.position..first.position + run.len());
         }
     }
 }
@@ -81,7 +67,7 @@ pub(super) fn concatenated(records: &[Record]) -> Vec<u8> {
 }
 
 enum Message {
-    Write(Arc<Job>),
+    Write(Arc<Delivery>),
     Flush,
 }
 
@@ -131,10 +117,11 @@ impl Outbox {
     }
 
     fn accept(&mut self, message: Message) {
-        let Message::Write(job) = message else { return self.is_flushed = true };
+        let Message::Write(delivery) = message else { return self.is_flushed = true };
         let mut end = 0;
-        for (place, (index, bytes)) in job.records.lane.records().enumerate() {
-            let record = Record { job: job.clone(), place, index, range: end..end + bytes.len() };
+        for (position, (index, bytes)) in delivery.output.records.iter().enumerate() {
+            let record =
+                Record { delivery: delivery.clone(), position, index, range: end..end + bytes.len() };
             end = record.range.end;
             self.waiting_bytes += size(&record);
             self.waiting.push_back(record);
@@ -153,11 +140,8 @@ struct Queue {
 }
 
 impl Writer for Queue {
-    fn write(&mut self, records: Records) -> Confirmation {
-        let (done, settled) = oneshot::channel();
-        let tally = Tally { unsettled: records.lane.len(), refusals: Vec::new(), done: Some(done) };
-        let _ = self.queue.send(Message::Write(Arc::new(Job { records, tally: Mutex::new(tally) })));
-        settled.map(|settled| settled.map_err(|_| Abandoned)).boxed()
+    fn write(&mut self, delivery: Delivery) {
+        let _ = self.queue.send(Message::Write(Arc::new(delivery)));
     }
 
     fn flush(&mut self) {

@@ -10,12 +10,13 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Environment;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures_util::future::join_all;
-use hubcap_host::net::Backoff;
-use hubcap_host::settings::{Secret, SplunkHec};
-use hubcap_host::{Connector, Error};
+use hubcap_error::Error;
+use hubcap_net::Backoff;
+use hubcap_settings::{Secret, SplunkHec};
 use reqwest::Method;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, SET_COOKIE};
 use serde::Deserialize;
@@ -26,8 +27,8 @@ use uuid::Uuid;
 use super::endpoint::{Endpoint, Reply, Sources};
 use super::outbox::{Outbox, Record, concatenated};
 use super::{DEFAULT_REQUEST_BYTES, Post, Streak, Verdict, deliver, discreet};
-use crate::trouble::{Attempts, Trouble};
-use crate::{Destination, Stream, Writer};
+use crate::retry::Attempts;
+use hubcap_processor::{Destination, Stream, Writer};
 
 const COLLECTOR: &str = "/services/collector";
 const DEFAULT_ACKNOWLEDGE_SECS: f64 = 300.0;
@@ -76,17 +77,18 @@ pub(crate) struct Splunk {
 }
 
 impl Splunk {
-    pub fn open(settings: &SplunkHec, connector: &Connector) -> Result<Self, Error> {
+    pub fn open(settings: &SplunkHec, environment: &Environment) -> Result<Self, Error> {
         let headers = vec![("authorization".to_owned(), "Splunk ", settings.token.clone())];
         let sources = Sources { url: Secret::Text(settings.url.clone()), headers, reply_bytes: 16 << 10 };
         let endpoint =
-            Endpoint::open(connector, sources, settings.proxy.as_ref(), settings.ca_file.as_deref())?;
-        let timeout = crate::seconds(settings.acknowledge_timeout_secs.unwrap_or(DEFAULT_ACKNOWLEDGE_SECS));
+            Endpoint::open(environment, sources, settings.proxy.as_ref(), settings.ca_file.as_deref())?;
+        let timeout =
+            hubcap_processor::seconds(settings.acknowledge_timeout_secs.unwrap_or(DEFAULT_ACKNOWLEDGE_SECS));
         Ok(Self {
             endpoint: Arc::new(endpoint),
             streak: Arc::default(),
             acknowledge_within: settings.acknowledge.then_some(timeout),
-            has_index_per_event: settings.index.as_ref().is_some_and(|index| index.contains("((")),
+            has_index_per_event: settings.index.as_ref().is_some_and(|index| SplunkHec::has_slot(index)),
             gzip: settings.gzip.unwrap_or(true),
             limit: settings.max_request_bytes.unwrap_or(DEFAULT_REQUEST_BYTES),
         })
@@ -148,17 +150,17 @@ impl<'a> Channel<'a> {
         Self { splunk, stream, id: Uuid::new_v4(), cookies: BTreeMap::new(), lacks_acknowledgement: false }
     }
 
-    async fn attempt(&mut self, records: &[Record]) -> Result<Verdict, Trouble> {
+    async fn attempt(&mut self, records: &[Record]) -> Result<Verdict, Error> {
         if self.lacks_acknowledgement {
             let (reply, answer) = self.poll(0).await?;
             if answer.acks.is_none() && answer.code != Some(code::CHANNEL_INVALID) {
-                return Err(self.splunk.endpoint.trouble(&reply, TURN_ACKNOWLEDGEMENT_ON));
+                return Err(self.splunk.endpoint.failure(&reply, TURN_ACKNOWLEDGEMENT_ON).await);
             }
             self.lacks_acknowledgement = false;
         }
         let (mut body, mut headers) = (concatenated(records), HeaderMap::new());
         if self.splunk.gzip {
-            body = gzip(body).await.map_err(|error| Trouble::Passing(format!("cannot compress: {error}")))?;
+            body = gzip(body).await.map_err(|error| Error::retry(format!("cannot compress: {error}")))?;
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
         let (mut reply, answer) = self.send("event", headers, body).await?;
@@ -179,18 +181,18 @@ impl<'a> Channel<'a> {
         };
         Ok(if is_the_records_fault {
             let kind = (reply.status.as_u16(), answer.code);
-            Verdict::Refused { kind, reason: reply.summary(), suspect: answer.suspect }
+            Verdict::Refused { kind, reason: reply.reason(), suspect: answer.suspect }
         } else {
-            Verdict::Again(self.trouble(discreet(&mut reply, records), &answer), reply.retry_after())
+            Verdict::Again(self.failure(discreet(&mut reply, records), &answer).await, reply.retry_after())
         })
     }
 
     /// Waits until the request that was given `id` is indexed, if that is wanted.
-    async fn confirm(&mut self, id: Option<u64>) -> Result<Verdict, Trouble> {
+    async fn confirm(&mut self, id: Option<u64>) -> Result<Verdict, Error> {
         let Some(timeout) = self.splunk.acknowledge_within else { return Ok(Verdict::Delivered) };
         let Some(id) = id else {
             self.lacks_acknowledgement = true;
-            return Err(Trouble::Lasting(format!("Splunk gave no ackId; {TURN_ACKNOWLEDGEMENT_ON}")));
+            return Err(Error::refused(format!("Splunk gave no ackId; {TURN_ACKNOWLEDGEMENT_ON}")));
         };
         let mut pauses = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
         let (deadline, mut attempts) = (Instant::now() + timeout, Attempts::new(self.stream));
@@ -205,15 +207,15 @@ impl<'a> Channel<'a> {
                 }
                 Ok((_, Answer { code: Some(code::CHANNEL_INVALID), .. })) => break,
                 Ok((reply, answer)) => {
-                    attempts.failed(&self.trouble(&reply, &answer), reply.retry_after()).await
+                    attempts.failed(&self.failure(&reply, &answer).await, reply.retry_after()).await
                 }
-                Err(trouble) => attempts.failed(&trouble, Duration::ZERO).await,
+                Err(error) => attempts.failed(&error, Duration::ZERO).await,
             }
         }
-        Err(Trouble::Passing("Splunk did not acknowledge a request, so it is sent again".into()))
+        Err(Error::retry("Splunk did not acknowledge a request, so it is sent again"))
     }
 
-    async fn poll(&self, id: u64) -> Result<(Reply, Answer), Trouble> {
+    async fn poll(&self, id: u64) -> Result<(Reply, Answer), Error> {
         self.send("ack", HeaderMap::new(), format!("{{\"acks\":[{id}]}}").into()).await
     }
 
@@ -222,7 +224,7 @@ impl<'a> Channel<'a> {
         action: &str,
         mut headers: HeaderMap,
         body: Vec<u8>,
-    ) -> Result<(Reply, Answer), Trouble> {
+    ) -> Result<(Reply, Answer), Error> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         if self.splunk.acknowledge_within.is_some()
             && let Ok(id) = self.id.to_string().try_into()
@@ -254,7 +256,7 @@ impl<'a> Channel<'a> {
         }
     }
 
-    fn trouble(&self, reply: &Reply, answer: &Answer) -> Trouble {
+    async fn failure(&self, reply: &Reply, answer: &Answer) -> Error {
         let advice = match answer.code {
             _ if reply.status.is_success() => {
                 "that does not confirm delivery; check that `url` is the collector's"
@@ -266,7 +268,7 @@ impl<'a> Channel<'a> {
             Some(code::ACKNOWLEDGEMENT_OFF) => TURN_ACKNOWLEDGEMENT_ON,
             _ => "check `url` and `token`",
         };
-        self.splunk.endpoint.trouble(reply, advice)
+        self.splunk.endpoint.failure(reply, advice).await
     }
 }
 

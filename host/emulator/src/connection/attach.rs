@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hubcap_wire::message::lookup;
-use hubcap_wire::{Items, Malformed, Reader, Value, code, write};
+use hubcap_amqp::message::lookup;
+use hubcap_amqp::{Items, Malformed, Reader, Value, code, write};
 
 use super::Context;
 use super::deliver::Cursor;

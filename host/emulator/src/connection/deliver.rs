@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hubcap_wire::{code, frame, write};
+use hubcap_amqp::{code, frame, write};
 
 use super::Context;
 use super::link::{Kind, Link};

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use hubcap_wire::Malformed;
-use hubcap_wire::frame::Transfer;
+use hubcap_amqp::Malformed;
+use hubcap_amqp::frame::Transfer;
 use tokio::time::Instant;
 
 use super::link::{Destination, Kind, Link};

@@ -13,8 +13,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hubcap_wire::frame::{self, Flow, Frame, Transfer, Unit};
-use hubcap_wire::{Reader, code};
+use hubcap_amqp::frame::{self, Flow, Frame, Transfer, Unit};
+use hubcap_amqp::{Reader, code};
 use tokio::time::Instant;
 
 use self::attach::Attach;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hubcap_wire::message::lookup;
-use hubcap_wire::{Items, Reader, code, write};
+use hubcap_amqp::message::lookup;
+use hubcap_amqp::{Items, Reader, code, write};
 
 use super::Context;
 use super::link::{Kind, Node};

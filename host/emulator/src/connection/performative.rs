@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use hubcap_wire::{Malformed, Reader, Value, code, frame, write};
+use hubcap_amqp::{Malformed, Reader, Value, code, frame, write};
 
 use crate::refusal::Refusal;
 

@@ -1,6 +1,6 @@
 //! The SASL exchange. Only PLAIN proves anything; other clients go on to put a token.
 
-use hubcap_wire::{Reader, Value, frame, write};
+use hubcap_amqp::{Reader, Value, frame, write};
 
 use super::{Context, Ending, Phase};
 use crate::refusal::Refusal;

@@ -2,8 +2,8 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use hubcap_wire::frame::{self, Flow};
-use hubcap_wire::{Malformed, Reader};
+use hubcap_amqp::frame::{self, Flow};
+use hubcap_amqp::{Malformed, Reader};
 
 use super::Context;
 use super::deliver::Unfinished;

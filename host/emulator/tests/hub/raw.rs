@@ -3,8 +3,8 @@
 use fe2o3_amqp_types::definitions::Role;
 use fe2o3_amqp_types::messaging::{Source, Target};
 use fe2o3_amqp_types::performatives::{Attach, Begin, Flow, Open, Performative};
+use hubcap_amqp::{Reader, frame};
 use hubcap_emulator::Emulator;
-use hubcap_wire::{Reader, frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 

@@ -75,9 +75,9 @@ async fn odd_bodies_and_unknown_annotations_pass_through_but_the_hubs_own_are_re
     let stored = emulator.events(HUB, 0).unwrap();
     assert_eq!(stored.len(), bodies.len());
     for (event, body) in stored.iter().zip(bodies) {
-        let annotations = hubcap_wire::message::sections(&event.encoded).next().unwrap().unwrap();
+        let annotations = hubcap_amqp::message::sections(&event.encoded).next().unwrap().unwrap();
         assert_eq!(&event.encoded[annotations.encoded.len()..], body);
-        let value = |key| hubcap_wire::message::lookup(annotations.value, key).unwrap();
+        let value = |key| hubcap_amqp::message::lookup(annotations.value, key).unwrap();
         assert_eq!(value(b"iothub").integer(), Some(7));
         assert_eq!(value(b"x-opt-offset").text(), Some(event.offset.as_bytes()));
     }

@@ -53,7 +53,7 @@ async fn greet(
     let (mut socket, response) =
         tokio_tungstenite::client_async(request.with_sub_protocol(protocol), stream).await?;
     assert_eq!(response.headers()["sec-websocket-protocol"], protocol);
-    let header = Message::binary(hubcap_wire::frame::AMQP_HEADER.to_vec());
+    let header = Message::binary(hubcap_amqp::frame::AMQP_HEADER.to_vec());
     socket.send(header.clone()).await?;
     assert_eq!(soon(socket.next()).await.unwrap()?, header);
     Ok(())

@@ -68,7 +68,7 @@ impl Container {
             !word.is_empty() && word.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
         };
         if !(3..=63).contains(&name.len()) || !name.split('-').all(is_word) {
-            return Err(Error::Invalid(format!(
+            return Err(Error::invalid(format!(
                 "the container {name:?} must be 3 to 63 lower-case letters, digits and single hyphens"
             )));
         }
@@ -78,8 +78,7 @@ impl Container {
             client_options: http::client_options(signer.clone()),
             version: API_VERSION.into(),
         };
-        let client = BlobContainerClient::new(url, None, Some(options))
-            .map_err(|error| Error::Invalid(error.to_string()))?;
+        let client = BlobContainerClient::new(url, None, Some(options)).map_err(Error::invalid)?;
         Ok(Self { name: name.to_owned(), client, signer: signer.clone() })
     }
 
@@ -252,17 +251,16 @@ impl Container {
         let failed = format!("cannot {action} container {}", self.client.url());
         let Some(status) = error.http_status() else {
             return match http::find::<Error>(error) {
-                Some(Error::Transient(cause)) => Error::Transient(format!("{failed}: {cause}")),
-                Some(lasting) => lasting.clone(),
-                None => Error::Transient(format!("{failed}: the reply is not what Azure Storage sends")),
+                Some(cause) => cause.clone().context(failed),
+                None => Error::retry(format!("{failed}: the reply is not what Azure Storage sends")),
             };
         };
         let text = format!("{failed}: HTTP {status} {}", code(error)).trim_end().to_owned();
         match u16::from(status) {
-            401 | 403 => Error::Refused(format!("{text}; {}", self.signer.advice())),
-            409 | 412 if !code(error).starts_with("Lease") => Error::Transient(text),
-            _ if http::is_transient(status) => Error::Transient(text),
-            _ => Error::Refused(text),
+            401 | 403 => Error::refused(format!("{text}; {}", self.signer.advice())),
+            409 | 412 if !code(error).starts_with("Lease") => Error::retry(text),
+            _ if http::is_transient(status) => Error::retry(text),
+            _ => Error::refused(text),
         }
     }
 }

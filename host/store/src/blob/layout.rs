@@ -29,7 +29,7 @@ pub(crate) fn metadata(checkpoint: &Checkpoint) -> Result<Metadata, Error> {
     checkpoint.check()?;
     let offset = checkpoint.offset.as_deref().unwrap_or(NO_OFFSET);
     if !offset.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-        return Err(Error::Invalid(format!("blob metadata cannot hold the offset {offset:?}")));
+        return Err(Error::invalid(format!("blob metadata cannot hold the offset {offset:?}")));
     }
     let sequence_number = checkpoint.sequence_number.unwrap_or(i64::MIN).to_string();
     let mut metadata =

@@ -1,6 +1,5 @@
 //! The store that instances share: Azure Blob Storage, in the layout of Microsoft's processors.
 
-pub(crate) mod account;
 pub(crate) mod container;
 pub(crate) mod files;
 pub(crate) mod layout;
@@ -17,7 +16,7 @@ use parking_lot::Mutex;
 use self::container::{Container, Expect, Metadata, Outcome};
 use self::layout::{CHECKPOINT, OWNER, OWNERSHIP, Set};
 use self::signer::Signer;
-use crate::letters::{Letters, Shelf};
+use crate::letters::{Backend, Letters};
 use crate::{Access, Advance, Checkpoint, DeadLetter, Error, Ownership, Scope, Store, format};
 
 /// No host has this name, so no processor lists it.
@@ -50,7 +49,7 @@ impl BlobStore {
     ) -> Result<Self, Error> {
         let settings = &connection.checkpoint;
         let name = settings.container.as_deref();
-        let name = name.ok_or_else(|| Error::Invalid("the blob store needs checkpoint.container".into()))?;
+        let name = name.ok_or_else(|| Error::invalid("the blob store needs checkpoint.container"))?;
         let container = Arc::new(Container::new(&Signer::new(connection, network)?, name)?);
         let lower_case = scope.path().to_lowercase();
         let prefix = format!("{DEAD_LETTERS}{lower_case}{}/", format::escape(&scope.pipeline));
@@ -75,7 +74,7 @@ impl BlobStore {
             Set::find(&self.container, &self.path).await?.into_iter().partition(|set| set.path == self.path);
         for set in others {
             if access == Access::Exclusive && set.is_in_use(connection) {
-                return Err(Error::Refused(format!(
+                return Err(Error::refused(format!(
                     "another processor is reading this group with its blobs under {}, not {}; stop it, or to share \
                      partitions with it set checkpoint.keep_case = true and spell the names as it does",
                     self.container.place(&set.path),
@@ -115,7 +114,7 @@ impl BlobStore {
         let id = layout::partition(partition, "");
         Ok(self.blob(
             kind,
-            id.ok_or_else(|| Error::Invalid(format!("{partition:?} is not a partition's number")))?,
+            id.ok_or_else(|| Error::invalid(format!("{partition:?} is not a partition's number")))?,
         ))
     }
 
@@ -173,7 +172,7 @@ impl BlobStore {
 }
 
 fn contended(partition: &str) -> Error {
-    Error::Transient(format!("another processor keeps changing the checkpoint of partition {partition}"))
+    Error::retry(format!("another processor keeps changing the checkpoint of partition {partition}"))
 }
 
 #[async_trait::async_trait]
@@ -283,7 +282,7 @@ impl Prefixed {
 }
 
 #[async_trait::async_trait]
-impl Shelf for Prefixed {
+impl Backend for Prefixed {
     async fn list(&self, prefix: &str) -> Result<Vec<String>, Error> {
         let mut names = Vec::new();
         let keep =

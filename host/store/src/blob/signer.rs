@@ -20,8 +20,8 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::account::{Key, KeySource, SignIn, entra_endpoint};
 use crate::Error;
+use hubcap_azure::storage_account::{Key, KeySource, SignIn, entra_endpoint};
 
 const SCOPE: &str = "https://storage.azure.com/.default";
 const SHORTEST_DEADLINE_SECS: f64 = 10.0;
@@ -91,10 +91,9 @@ impl Signer {
             (401 | 403, Proof::Key(source, key)) if source.can_change() => {
                 let (endpoint, new_key) = source.read()?;
                 if endpoint.as_str().trim_end_matches('/') != self.endpoint.as_str().trim_end_matches('/') {
-                    return Err(Error::Refused(
+                    return Err(Error::refused(
                         "storage refused the key, and checkpoint.connection_string now names another account; \
-                         restart to use it"
-                            .into(),
+                         restart to use it",
                     ));
                 }
                 *key.lock() = new_key;
@@ -118,7 +117,7 @@ impl Signer {
         }
         self.requests.fetch_add(1, Ordering::Relaxed);
         let deadline = if is_transfer { self.transfer_deadline } else { self.metadata_deadline };
-        Ok(http::send(&self.network, &request, deadline).await?)
+        http::send(&self.network, &request, deadline).await
     }
 }
 

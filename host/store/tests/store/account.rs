@@ -1,7 +1,7 @@
 //! Settings only: nothing here connects.
 
+use hubcap_azure::storage_account::{blob_endpoint, blob_identity};
 use hubcap_settings::{Auth, Cloud, Connection};
-use hubcap_store::{blob_endpoint, blob_identity};
 
 use crate::{assert_fails, blob_connection};
 

@@ -67,7 +67,7 @@ async fn one_process_holds_the_folder_and_others_may_inspect_it() {
 
     let runner = open(&state, scope(), Access::Exclusive).await.unwrap();
     let process = format!("process {}", std::process::id());
-    assert_fails!(open(&state, scope(), Access::Exclusive).await, Locked, &process);
+    assert_fails!(open(&state, scope(), Access::Exclusive).await, Refused, &process);
     runner.advance("0", &at(5)).await.unwrap();
     runner.claim("1", "runner", None).await.unwrap().unwrap();
     runner.add_dead_letters(&[letter("0", 4)]).await.unwrap();

@@ -77,6 +77,6 @@ async fn a_named_place_is_read_unless_it_is_damaged_or_still_leased() {
         "$Default/1 is damaged"
     );
     account.lease("leases/team/$Default/0").await;
-    assert_fails!(read(&account, "readings", Some("leases"), Some("team")).await, Locked, "$Default/0");
+    assert_fails!(read(&account, "readings", Some("leases"), Some("team")).await, Refused, "$Default/0");
     assert_fails!(read(&account, "readings", Some("a/../b"), None).await, Invalid, "lower-case");
 }

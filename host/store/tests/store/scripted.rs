@@ -110,12 +110,12 @@ async fn failures_are_sorted_and_none_reads_as_no_checkpoint() {
     mock.reply_next(failure(412, "ConditionNotMet"));
     assert_eq!(store.claim("0", "me", Some("0x1")).await, Ok(None));
     mock.reply_next(failure(503, "ServerBusy"));
-    assert_fails!(store.claim("0", "me", Some("0x1")).await, Transient, "503 ServerBusy");
+    assert_fails!(store.claim("0", "me", Some("0x1")).await, Retry, "503 ServerBusy");
     mock.reply_next(Reply::new(404, ""));
     assert_fails!(store.checkpoint("0").await, Refused, "404");
     for body in ["", "<html><body>Sign in to this network</body></html>"] {
         mock.reply_next(Reply::new(200, body));
-        assert_fails!(store.checkpoints().await, Transient, "not what Azure Storage sends");
+        assert_fails!(store.checkpoints().await, Retry, "not what Azure Storage sends");
     }
 
     mock.reply_next(failure(404, "ContainerNotFound"));

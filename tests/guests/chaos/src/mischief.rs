@@ -7,8 +7,8 @@ use wasip2::http::outgoing_handler;
 use wasip2::http::types::{Fields, OutgoingRequest, Scheme};
 use wasip2::sockets::network::IpAddressFamily;
 
-use crate::hubcap::connector::amqp::Connection;
-use crate::hubcap::connector::types::{Error, Outgoing};
+use crate::hubcap::connector::amqp::{Connection, OutgoingEvent};
+use crate::hubcap::connector::types::{Error, Span};
 use crate::hubcap::connector::{checkpoints, log, management};
 
 const MIB: usize = 1 << 20;
@@ -36,10 +36,8 @@ pub fn make(word: &str, argument: &str) -> Result<String, Error> {
         "retry" => return Err(Error::Retry("told to retry".into())),
         "shout" => return Err(Error::Refused("\x1b[2J\n".repeat(100_000))),
         "send" => send(argument, 0, "smuggled")?,
-        "send-bad-range" => {
-            let table = vec![0, 0, u32::from(u16::MAX), 0, 0, 0, 0, 0, 0];
-            Connection::open(argument)?.send(&Outgoing { data: Vec::new(), table })?;
-        }
+        "send-bad-range" => send_span(argument, 0, b"", u16::MAX.into())?,
+        "fail-if-told" => assert_eq!(fetch(argument).unwrap(), "204", "told not to start"),
         "query" => return Ok(json!(Connection::open(argument)?.partitions()?.name).to_string()),
         "groups" => drop(management::list_consumer_groups(argument)?),
         "commit" => checkpoints::commit(0)?,
@@ -49,8 +47,13 @@ pub fn make(word: &str, argument: &str) -> Result<String, Error> {
 }
 
 pub fn send(connection: &str, origin: u32, body: &str) -> Result<(), Error> {
-    let table = vec![origin, 0, body.len() as u32, 0, 0, 0, 0, 0, 0];
-    Connection::open(connection)?.send(&Outgoing { data: body.into(), table })
+    send_span(connection, origin, body.as_bytes(), body.len() as u32)
+}
+
+fn send_span(connection: &str, origin: u32, data: &[u8], length: u32) -> Result<(), Error> {
+    let (body, absent) = (Span { start: 0, length }, crate::ABSENT);
+    let event = OutgoingEvent { origin, body, partition_key: absent, partition_id: absent, metadata: absent };
+    Connection::open(connection)?.send(data, &[event])
 }
 
 fn repeat(step: impl Fn()) {

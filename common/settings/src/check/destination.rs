@@ -1,0 +1,114 @@
+//! The rules of a destination.
+
+use crate::{Catalog, DROP, Destination, Http, HttpBatch, Iceberg, Syntax};
+
+use super::address::{WEB, check_url};
+use super::{Context, Place, choose_from, identity, refuse_keys, require};
+use hubcap_json::metadata::Member;
+
+pub fn check(place: &Place<'_>, context: &Context<'_>, destination: &Destination) {
+    let name = place.key();
+    if context.has("functions", name) {
+        place.report(
+            format!("`{name}` names both a destination and a function"),
+            "Rename one, since a pipeline can name either.",
+        );
+    }
+    if name == DROP {
+        place.report(
+            "a destination cannot be named `drop`",
+            "Rename it: otherwise = \"drop\" discards records.",
+        );
+    }
+    match destination {
+        Destination::File(file) if file.path.as_os_str().is_empty() => {
+            place.at("path").report("`path` is empty", "Name a file, such as out/readings.jsonl.");
+        }
+        Destination::File(_) | Destination::Stdout(_) => {}
+        Destination::SplunkHec(splunk) => {
+            check_url(place, "url", Some(&splunk.url), WEB, "https://splunk.example.com:8088");
+            let timeout = [(
+                "acknowledge_timeout_secs",
+                splunk.acknowledge_timeout_secs.is_some() && !splunk.acknowledge,
+            )];
+            refuse_keys(place, &timeout, "without acknowledgements", "set acknowledge = true");
+            for (index, name) in
+                splunk.metadata().into_iter().enumerate().filter(|(_, name)| Member::at_path(name).is_none())
+            {
+                let known: Vec<_> = Member::all().map(|(name, _)| name).collect();
+                place
+                    .at("metadata")
+                    .at(index)
+                    .report("this is not a member of the envelope", choose_from(name, &known));
+            }
+        }
+        Destination::Http(http) => check_http(place, http),
+        Destination::EventHub(copy) => context.check_connection_key(place, Some(&copy.connection)),
+        Destination::Iceberg(iceberg) => check_iceberg(place, iceberg),
+    }
+}
+
+fn check_http(place: &Place<'_>, http: &Http) {
+    if http.body.is_some() {
+        let shared = http.batch.is_some_and(|batch| batch != HttpBatch::Single);
+        let keys = [("format", http.format.is_some()), ("batch", shared)];
+        refuse_keys(place, &keys, "with `body`, which makes one request of each record", "remove `body`");
+    } else {
+        refuse_keys(
+            place,
+            &[("syntax", http.syntax != Syntax::default())],
+            "without a template",
+            "add `body`",
+        );
+    }
+    if http.body.is_some() || http.batch == Some(HttpBatch::Single) {
+        let limit = [("max_request_bytes", http.max_request_bytes.is_some())];
+        refuse_keys(place, &limit, "when each record has a request of its own", "let records share requests");
+    }
+    let in_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    for name in http.headers.keys().filter(|name| name.is_empty() || !name.bytes().all(in_token)) {
+        place
+            .at("headers")
+            .at(name)
+            .report("this is not a header's name", "Use letters, digits and hyphens.");
+    }
+}
+
+fn check_iceberg(place: &Place<'_>, iceberg: &Iceberg) {
+    identity::check(place, &iceberg.identity);
+    let is_in_azure = iceberg.warehouse.as_deref().is_some_and(|warehouse| warehouse.starts_with("abfs"));
+    let auth = [("auth", identity::is_entra(&iceberg.identity))];
+    if iceberg.storage_connection_string.is_some() {
+        refuse_keys(place, &auth, "with a storage connection string", "remove `storage_connection_string`");
+    } else if !is_in_azure {
+        refuse_keys(place, &auth, "without a warehouse in Azure", "give `warehouse` an abfss:// address");
+    }
+    match iceberg.catalog {
+        Catalog::Rest if iceberg.uri.is_none() => {
+            require(place, "uri", "catalog = \"rest\"", "the catalog's address")
+        }
+        Catalog::Rest => check_url(place, "uri", iceberg.uri.as_deref(), WEB, "https://catalog.example.com"),
+        Catalog::Sql => {
+            refuse_keys(
+                place,
+                &[("token", iceberg.token.is_some())],
+                "by the SQL catalog",
+                "set catalog = \"rest\"",
+            );
+            if iceberg.warehouse.as_deref().is_none_or(str::is_empty) {
+                require(
+                    place,
+                    "warehouse",
+                    "catalog = \"sql\", the default,",
+                    "a folder, or an abfss:// address",
+                );
+            }
+        }
+    }
+    // The parts become folders of the warehouse.
+    if iceberg.table.split('.').any(|part| part.is_empty() || part.contains(['/', '\\'])) {
+        place
+            .at("table")
+            .report("`table` is not a table's name", "Write it as namespace.table, with no slashes.");
+    }
+}
