@@ -8,8 +8,8 @@ use std::mem::MaybeUninit;
 use wasmtime::component::__internal::{
     CanonicalAbiInfo, InstanceType, InterfaceType, LiftContext, LowerContext,
 };
-use wasmtime::component::{ComponentType, Lift, Linker, Lower, Resource};
-use wasmtime::{AsContextMut, Result, bail, format_err};
+use wasmtime::component::{ComponentType, Lift, Linker, Lower, Resource, WasmList};
+use wasmtime::{AsContextMut, Result, ValRaw, bail, format_err};
 
 use crate::Label;
 use crate::amqp::OutgoingEvent;
@@ -17,14 +17,12 @@ use crate::consuming::{self, BodyFormat, Event, ShapedRecord, Verdict};
 use crate::sending::{self, CallForm};
 use crate::types::{Error, Rejection, Source, Span};
 
-/// A record of the WIT whose layout is spelled out here.
+/// A record whose layout is spelled out here, as the host writes it.
 #[derive(Clone, Copy, Debug)]
 pub struct Packed<T>(pub T);
 
-/// The records themselves, in the same allocation.
-fn unpack<T>(list: Vec<Packed<T>>) -> Vec<T> {
-    list.into_iter().map(|packed| packed.0).collect()
-}
+/// A list of such records, as the host reads it.
+struct PackedList<T>(Vec<T>);
 
 /// [`sending::Calls`], packed.
 #[derive(Clone, Debug, ComponentType, Lower)]
@@ -41,8 +39,8 @@ pub struct Calls {
 #[derive(ComponentType, Lift)]
 #[component(record)]
 struct Selection {
-    records: Vec<Packed<ShapedRecord>>,
-    rendered: Vec<Packed<Span>>,
+    records: PackedList<ShapedRecord>,
+    rendered: PackedList<Span>,
 }
 
 #[derive(ComponentType, Lift)]
@@ -51,7 +49,7 @@ struct Shaped {
     verdicts: Vec<Verdict>,
     rejections: Vec<Rejection>,
     data: Vec<u8>,
-    records: Vec<Packed<ShapedRecord>>,
+    records: PackedList<ShapedRecord>,
     selections: Vec<Selection>,
     repaired: u32,
 }
@@ -75,13 +73,11 @@ pub async fn consume(
 ) -> Result<Result<consuming::Shaped, Error>> {
     let consume = guest.func_consume().func().typed::<_, (Result<Shaped, Error>,)>(&store)?;
     let (returned,) = consume.call_async(&mut store, arguments).await?;
-    let selection = |Selection { records, rendered }| consuming::Selection {
-        records: unpack(records),
-        rendered: unpack(rendered),
-    };
+    let selection =
+        |Selection { records, rendered }| consuming::Selection { records: records.0, rendered: rendered.0 };
     Ok(returned.map(|Shaped { verdicts, rejections, data, records, selections, repaired }| {
         let selections = selections.into_iter().map(selection).collect();
-        consuming::Shaped { verdicts, rejections, data, records: unpack(records), selections, repaired }
+        consuming::Shaped { verdicts, rejections, data, records: records.0, selections, repaired }
     }))
 }
 
@@ -94,8 +90,8 @@ pub fn replace_send<T>(
     + 'static,
 ) -> Result<()> {
     let mut amqp = linker.allow_shadowing(true).instance("hubcap:connector/amqp@0.2.0")?;
-    amqp.func_wrap("[method]connection.send", move |mut store, (connection, data, events)| {
-        Ok((send(store.data_mut(), connection, data, unpack(events))?,))
+    amqp.func_wrap("[method]connection.send", move |mut store, (connection, data, PackedList(events))| {
+        Ok((send(store.data_mut(), connection, data, events)?,))
     })?;
     linker.allow_shadowing(false);
     Ok(())
@@ -108,7 +104,7 @@ pub trait Store: Lower {
 }
 
 /// A record that the host reads.
-pub trait Load: Lift {
+trait Load: Lift {
     /// Reads `bytes`, which have the record's size.
     fn load(bytes: &[u8]) -> Result<Self>;
 }
@@ -182,9 +178,7 @@ fn put<const N: usize>(out: &mut [u8], words: [u64; N]) {
 #[inline(always)]
 fn take<const N: usize>(bytes: &[u8]) -> Result<[u32; N]> {
     let given = bytes.as_chunks().0.first_chunk::<N>().ok_or_else(|| format_err!("a record is cut short"))?;
-    let mut words = [0; N];
-    words.iter_mut().zip(given).for_each(|(word, given)| *word = u32::from_le_bytes(*given));
-    Ok(words)
+    Ok(std::array::from_fn(|index| given.get(index).copied().map_or(0, u32::from_le_bytes)))
 }
 
 // SAFETY: the type, its ABI and its check are those of `T`.
@@ -233,19 +227,44 @@ unsafe impl<T: Store> Lower for Packed<T> {
     }
 }
 
-// SAFETY: it reads only the bytes that it is given.
+impl<T: Load> PackedList<T> {
+    /// Wasmtime has checked the list's place, and charged for its size, by the time that there is a `list`.
+    fn load(cx: &LiftContext<'_>, start: u32, list: &WasmList<T>) -> Result<Self> {
+        let bytes = cx.memory().get(start as usize..).and_then(|rest| rest.get(..list.len() * T::SIZE32));
+        let bytes = bytes.ok_or_else(|| format_err!("a list lies outside the guest's memory"))?;
+        let mut records = Vec::with_capacity(list.len());
+        for record in bytes.chunks_exact(T::SIZE32) {
+            records.push(T::load(record)?);
+        }
+        Ok(Self(records))
+    }
+}
+
+// SAFETY: the type, its ABI and its check are those of a list of `T`.
 #[allow(unsafe_code)]
-unsafe impl<T: Load> Lift for Packed<T> {
+unsafe impl<T: Load> ComponentType for PackedList<T> {
+    type Lower = [ValRaw; 2];
+    const ABI: CanonicalAbiInfo = WasmList::<T>::ABI;
+
+    fn typecheck(ty: &InterfaceType, types: &InstanceType<'_>) -> Result<()> {
+        WasmList::<T>::typecheck(ty, types)
+    }
+}
+
+// SAFETY: it reads only a checked slice of the guest's memory.
+#[allow(unsafe_code)]
+unsafe impl<T: Load> Lift for PackedList<T> {
     fn linear_lift_from_flat(
         cx: &mut LiftContext<'_>,
         ty: InterfaceType,
         flat: &Self::Lower,
     ) -> Result<Self> {
-        T::linear_lift_from_flat(cx, ty, flat).map(Self)
+        let list = WasmList::linear_lift_from_flat(cx, ty, flat)?;
+        Self::load(cx, flat[0].get_u32(), &list)
     }
 
-    #[inline]
-    fn linear_lift_from_memory(_: &mut LiftContext<'_>, _: InterfaceType, bytes: &[u8]) -> Result<Self> {
-        T::load(bytes).map(Self)
+    fn linear_lift_from_memory(cx: &mut LiftContext<'_>, ty: InterfaceType, bytes: &[u8]) -> Result<Self> {
+        let (list, [start]) = (WasmList::linear_lift_from_memory(cx, ty, bytes)?, take(bytes)?);
+        Self::load(cx, start, &list)
     }
 }
