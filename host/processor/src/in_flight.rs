@@ -1,8 +1,10 @@
 //! The batches of one partition that are delivered and not yet confirmed, in the order that they were read.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::Arc;
+use std::task::Poll;
 
 use hubcap_client::EventBatch;
 use hubcap_error::Reason;
@@ -76,8 +78,16 @@ impl InFlight {
     }
 
     /// The oldest entry, once every destination has settled it. `None` after the last.
+    ///
+    /// Poll it after whatever pushes, in the same task: while there is no entry it asks for no wake-up. A task that
+    /// woke itself would also wake a second worker thread, for every lone event.
     pub async fn next_settled(&self) -> Result<Option<Entry>, Abandoned> {
         loop {
+            poll_fn(|_| {
+                let state = self.state.lock();
+                if state.entries.is_empty() && !state.is_closed { Poll::Pending } else { Poll::Ready(()) }
+            })
+            .await;
             {
                 let mut state = self.state.lock();
                 match state.entries.front_mut().map(Entry::collect).transpose()? {
