@@ -99,6 +99,10 @@ impl Instance {
         self.state.lock().held[delivery].take().unwrap();
     }
 
+    pub fn shut_gate(&self) {
+        self.state.lock().gate = Gate::Shut;
+    }
+
     /// Confirms what is held, and all that follows.
     pub fn open_gate(&self) {
         let mut state = self.state.lock();

@@ -65,7 +65,9 @@ function putToken(connection, { body, application_properties: { operation, type,
   return [202];
 }
 
-function readProperties(_connection, { application_properties: request }) {
+function readProperties(_connection, { application_properties: request, body }) {
+  // Microsoft's mock hub reads a member of the body.
+  if (body == null) throw new Refusal(400, "amqp:not-allowed", "The request has no body.");
   const { operation, type, name } = request;
   if (operation !== "READ") throw new Refusal(400, "amqp:not-allowed", `Unknown operation ${operation}.`);
   checkToken(request.security_token, `${name.toLowerCase()}/$management`);

@@ -46,6 +46,9 @@ descriptors! {
     MODIFIED = 0x27, "amqp:modified:list";
     SOURCE = 0x28, "amqp:source:list";
     TARGET = 0x29, "amqp:target:list";
+    SASL_MECHANISMS = 0x40, "amqp:sasl-mechanisms:list";
+    SASL_INIT = 0x41, "amqp:sasl-init:list";
+    SASL_OUTCOME = 0x44, "amqp:sasl-outcome:list";
     HEADER = 0x70, "amqp:header:list";
     DELIVERY_ANNOTATIONS = 0x71, "amqp:delivery-annotations:map";
     MESSAGE_ANNOTATIONS = 0x72, "amqp:message-annotations:map";

@@ -18,6 +18,12 @@ pub const PARTITION_KEY: &[u8] = b"x-opt-partition-key";
 /// The annotation that holds the key of a Kafka producer's event.
 pub const KAFKA_KEY: &[u8] = b"x-opt-kafka-key";
 
+/// Reads the epoch of a sequence number. A namespace without geo-replication writes -1.
+#[inline]
+pub fn epoch(value: Value<'_>) -> Option<i32> {
+    value.integer().and_then(|epoch| i32::try_from(epoch).ok()).filter(|epoch| *epoch >= 0)
+}
+
 /// One section of a message.
 #[derive(Clone, Copy, Debug)]
 pub struct Section<'a> {
@@ -60,6 +66,12 @@ impl<'a> Iterator for Sections<'a> {
         }
         Some(section)
     }
+}
+
+/// The encoded value of the first section of a kind.
+pub fn section(message: &[u8], wanted: u64) -> Option<&[u8]> {
+    let found = sections(message).flatten().find(|section| section.code >= wanted)?;
+    (found.code == wanted).then_some(found.value)
 }
 
 /// The value stored under a string or symbol `key` in an encoded map.

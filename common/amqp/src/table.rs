@@ -42,6 +42,7 @@ pub struct Received {
     pub application_properties: Span,
     /// What `body` holds.
     pub body_kind: BodyKind,
+    epoch: Option<i32>,
     sequence_number: i64,
     enqueued_time: i64,
 }
@@ -70,6 +71,12 @@ impl Received {
     #[inline]
     pub fn sequence_number(&self) -> i64 {
         self.sequence_number
+    }
+
+    /// The epoch of the sequence number, which rises when a geo-replicated namespace fails over.
+    #[inline]
+    pub fn epoch(&self) -> Option<i32> {
+        self.epoch
     }
 
     /// When the hub stored the event, in Unix milliseconds.
@@ -126,7 +133,8 @@ impl Received {
                 (message::PARTITION_KEY, Value::String(text)) if !text.is_empty() => {
                     self.key = locate(data, text)
                 }
-                (message::SEQUENCE_EPOCH, _) | (message::PARTITION_KEY, Value::Null | Value::String(_)) => {}
+                (message::SEQUENCE_EPOCH, _) => self.epoch = message::epoch(value),
+                (message::PARTITION_KEY, Value::Null | Value::String(_)) => {}
                 (name, value) => {
                     self.annotations = locate(data, map);
                     let is_key =

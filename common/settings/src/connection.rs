@@ -289,7 +289,7 @@ impl Default for Receive {
         Self {
             max_batch_size: 2000,
             max_wait_secs: 0.0,
-            prefetch: 2000,
+            prefetch: 100_000,
             owner_level: None,
             watchdog_secs: 5.0,
         }

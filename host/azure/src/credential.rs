@@ -62,7 +62,7 @@ impl Credential {
                 proof(identity)?,
             )?)),
             Auth::ManagedIdentity => {
-                OnceLock::from(TokenProvider::Managed { client_id: identity.client_id.clone() })
+                OnceLock::from(default_chain::managed_identity(identity.client_id.clone())?)
             }
             Auth::DefaultCredential | Auth::ConnectionString => OnceLock::new(),
         };
@@ -77,7 +77,7 @@ impl Credential {
 
     /// A token for `scope`, reused for the first half of its life, and longer while Entra ID is down.
     ///
-    /// It makes one attempt. Secrets and certificates are read anew for each sign-in.
+    /// It makes one attempt, or a few with a managed identity. Secrets and certificates are read anew for each sign-in.
     pub async fn token(&self, scope: &str) -> Result<Token, Error> {
         if let Some(token) = self.fresh(scope) {
             return Ok(token);

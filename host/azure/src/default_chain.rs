@@ -9,8 +9,9 @@ use crate::cloud::variable;
 use crate::source::{Application, Proof, TokenProvider};
 use crate::{Error, Token, authority};
 
-/// Outside Azure, a request to the virtual machine endpoint often gets no answer at all.
-const PROBE_DEADLINE: Duration = Duration::from_secs(2);
+const MACHINE_ENDPOINT: (&str, u16) = ("169.254.169.254", 80);
+/// Outside Azure, a connection to that address often gets no answer at all.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 
 pub(crate) async fn sign_in(
     identity: &Identity,
@@ -27,7 +28,13 @@ pub(crate) async fn sign_in(
         client_id: identity.client_id.clone().or_else(|| variable("AZURE_CLIENT_ID")),
     };
     let attempt = managed.sign_in(scope, network);
-    let outcome = if variable("IDENTITY_ENDPOINT").is_some() { attempt.await } else { probe(attempt).await };
+    let outcome = match variable("IDENTITY_ENDPOINT") {
+        Some(_) => attempt.await,
+        None => {
+            if_present(&network.configured(None, None).map_err(Error::invalid)?, MACHINE_ENDPOINT, attempt)
+                .await
+        }
+    };
     let no_managed_identity = match outcome {
         Ok(token) => return Ok((managed, token)),
         Err(error @ Error::Retry(_)) => return Err(error),
@@ -45,12 +52,25 @@ pub(crate) async fn sign_in(
     }
 }
 
-/// Tries an endpoint that may not exist, so that any failure means "not here".
-async fn probe(attempt: impl Future<Output = Result<Token, Error>>) -> Result<Token, Error> {
-    match tokio::time::timeout(PROBE_DEADLINE, attempt).await {
-        Ok(outcome) => outcome.map_err(Error::refused),
-        Err(_) => Err(Error::refused("no managed identity endpoint answered")),
+/// Only the connect has a short limit. An endpoint that is there may be slow, and going on would sign in as somebody else.
+async fn if_present(
+    direct: &Network,
+    (host, port): (&str, u16),
+    attempt: impl Future<Output = Result<Token, Error>>,
+) -> Result<Token, Error> {
+    match tokio::time::timeout(CONNECT_DEADLINE, direct.connect(host, port)).await {
+        Ok(Ok(_)) => attempt.await,
+        _ => Err(Error::refused("no managed identity endpoint answered")),
     }
+}
+
+/// Under AKS workload identity a managed identity signs in with the federated token, at the cluster's own authority.
+pub(crate) fn managed_identity(client_id: Option<String>) -> Result<TokenProvider, Error> {
+    let Some(path) = variable("AZURE_FEDERATED_TOKEN_FILE") else {
+        return Ok(TokenProvider::Managed { client_id });
+    };
+    let proof = Proof::FederatedToken(Secret::File { file: path.into() });
+    application_with(proof, &Identity { client_id, ..Identity::default() }).map(TokenProvider::Application)
 }
 
 fn application(identity: &Identity) -> Result<Option<Application>, Error> {
@@ -63,8 +83,10 @@ fn application(identity: &Identity) -> Result<Option<Application>, Error> {
             file("AZURE_CLIENT_CERTIFICATE_PATH").map(|bundle| Proof::Certificate { bundle, password })
         })
         .or_else(|| file("AZURE_FEDERATED_TOKEN_FILE").map(Proof::FederatedToken));
-    let Some(proof) = proof else { return Ok(None) };
+    proof.map(|proof| application_with(proof, identity)).transpose()
+}
 
+fn application_with(proof: Proof, identity: &Identity) -> Result<Application, Error> {
     // A secret belongs to the application named beside it. A federated token can stand for several.
     let settings_first = matches!(proof, Proof::FederatedToken(_));
     let id = |setting: &Option<String>, name: &str| {
@@ -79,7 +101,7 @@ fn application(identity: &Identity) -> Result<Option<Application>, Error> {
     };
     let (tenant_id, client_id) =
         (id(&identity.tenant_id, "AZURE_TENANT_ID")?, id(&identity.client_id, "AZURE_CLIENT_ID")?);
-    Application::new(authority(identity)?, &tenant_id, &client_id, proof).map(Some)
+    Application::new(authority(identity)?, &tenant_id, &client_id, proof)
 }
 
 #[cfg(test)]
@@ -87,9 +109,22 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn an_endpoint_that_is_silent_or_unreachable_lets_the_chain_go_on() {
-        assert!(matches!(probe(std::future::pending()).await, Err(Error::Refused(_))));
-        let unreachable = async { Err(Error::retry("no route")) };
-        assert_eq!(probe(unreachable).await.unwrap_err(), Error::refused("no route"));
+    async fn only_an_endpoint_that_cannot_be_reached_lets_the_chain_go_on() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (endpoint, network) = (("127.0.0.1", listener.local_addr().unwrap().port()), Network::default());
+        let slow_and_busy = async {
+            tokio::time::sleep(CONNECT_DEADLINE + Duration::from_millis(200)).await;
+            Err(Error::retry("HTTP 429"))
+        };
+        assert_eq!(
+            if_present(&network, endpoint, slow_and_busy).await.unwrap_err(),
+            Error::retry("HTTP 429")
+        );
+
+        drop(listener);
+        assert!(matches!(
+            if_present(&network, endpoint, std::future::pending()).await,
+            Err(Error::Refused(_))
+        ));
     }
 }

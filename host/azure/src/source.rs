@@ -9,6 +9,7 @@ use std::time::Duration;
 use azure_core::cloud::CustomConfiguration;
 use azure_core::credentials::TokenCredential;
 use azure_core::error::ErrorKind;
+use azure_core::http::headers::HeaderName;
 use azure_core::http::policies::{Policy, PolicyResult};
 use azure_core::http::{ClientMethodOptions, ClientOptions, Context, RawResponse, Request};
 use azure_identity::{
@@ -25,6 +26,8 @@ use crate::certificate::Certificate;
 use crate::{Error, Token, http};
 
 const DEADLINE: Duration = Duration::from_secs(30);
+/// A machine's endpoint fails in passing, so it is tried again after each of these. Callers retry beyond that.
+const MANAGED_RETRY_MILLIS: &[u64] = &[200, 800, 1600, 3200, 6400];
 
 pub(crate) enum TokenProvider {
     Application(Application),
@@ -53,7 +56,8 @@ impl TokenProvider {
             Self::Managed { client_id } => {
                 // The endpoint is local to this machine, and its tokens must not pass through a proxy.
                 let direct = network.configured(None, None).map_err(Error::invalid)?;
-                let transport = SignIn { network: direct, judge: judge_managed };
+                let transport =
+                    SignIn { network: direct, judge: judge_managed, retry_millis: MANAGED_RETRY_MILLIS };
                 ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
                     user_assigned_id: client_id
                         .as_deref()
@@ -138,7 +142,11 @@ impl Application {
         cloud.authority_host = self.authority.to_string();
         let client_options = ClientOptions {
             cloud: Some(Arc::new(cloud.into())),
-            ..http::client_options(Arc::new(SignIn { network: network.clone(), judge: judge_entra }))
+            ..http::client_options(Arc::new(SignIn {
+                network: network.clone(),
+                judge: judge_entra,
+                retry_millis: &[],
+            }))
         };
         let (tenant_id, client_id) = (self.tenant_id.clone(), self.client_id.clone());
         let assertion = match &self.proof {
@@ -177,15 +185,24 @@ impl ClientAssertion for Assertion {
 struct SignIn {
     network: Network,
     judge: fn(&RawResponse) -> Error,
+    retry_millis: &'static [u64],
 }
 
 #[async_trait::async_trait]
 impl Policy for SignIn {
     async fn send(&self, _: &Context, request: &mut Request, _: &[Arc<dyn Policy>]) -> PolicyResult {
-        let outcome = http::send(&self.network, request, DEADLINE).await;
-        http::hand_over(outcome.and_then(|reply| {
-            if reply.status().is_success() { Ok(reply) } else { Err((self.judge)(&reply)) }
-        }))
+        let mut delays = self.retry_millis.iter();
+        loop {
+            let outcome = http::send(&self.network, request, DEADLINE).await.and_then(|reply| {
+                if reply.status().is_success() { Ok(reply) } else { Err((self.judge)(&reply)) }
+            });
+            match (&outcome, delays.next()) {
+                (Err(Error::Retry(_)), Some(millis)) => {
+                    tokio::time::sleep(Duration::from_millis(*millis)).await
+                }
+                _ => return http::hand_over(outcome),
+            }
+        }
     }
 }
 
@@ -197,7 +214,10 @@ fn judge_entra(reply: &RawResponse) -> Error {
 }
 
 fn judge_managed(reply: &RawResponse) -> Error {
+    let server = reply.headers().get_optional_str(&HeaderName::from_static("server")).unwrap_or_default();
     match (u16::from(reply.status()), judge_entra(reply)) {
+        // Amazon's and Google's machines have a service of their own at the same address.
+        (404, error) if server.starts_with("EC2") || server.starts_with("Metadata Server") => error,
         // A virtual machine's endpoint answers so while it is being updated.
         (404 | 410, Error::Refused(text)) => Error::retry(text),
         (400, Error::Refused(text)) => {

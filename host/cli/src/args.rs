@@ -124,7 +124,13 @@ pub struct Emulator {
     /// Writes the certificate that a TLS client must trust
     #[arg(long, value_name = "FILE")]
     pub ca_out: Option<PathBuf>,
-    /// Waits this long before each acknowledgement, as a distant hub would
+    /// Adds this round trip to every exchange, as the way to a distant region would
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub round_trip_ms: u32,
+    /// Throttles senders beyond 1 MB or 1,000 events a second for each unit
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub throughput_units: Option<u32>,
+    /// Waits this long before each acknowledgement, as a slow hub would
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub ack_delay_ms: u32,
     /// The memory for each hub's events; older ones expire

@@ -1,19 +1,23 @@
 //! A hub, and a connection to it that is remade when it is lost.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hubcap_net::{Backoff, Network};
 use hubcap_settings::{Reconnect, Retry, Transport};
-use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::connection::Connection;
+use crate::rate_limit::RateLimit;
 use crate::{Endpoint, Error, ErrorKind, TokenSource};
 
-/// The service allows fifty `$management` reads a second, so a wide hub is not asked all at once.
-const MANAGEMENT_READS_AT_ONCE: usize = 8;
+/// The service allows fifty `$management` reads a second. Reads of the hub have their own part, so
+/// that they never wait behind those of a wide hub's partitions.
+const PARTITION_READS_PER_SECOND: usize = 40;
+const HUB_READS_PER_SECOND: usize = 9;
 
 /// Which hub, and how to reach it.
 #[derive(Clone)]
@@ -69,7 +73,9 @@ struct Shared {
     options: ClientOptions,
     counters: Counters,
     line: Mutex<Line>,
-    management_permits: Semaphore,
+    partition_reads: RateLimit,
+    hub_reads: RateLimit,
+    overflowed: parking_lot::Mutex<HashMap<String, usize>>,
 }
 
 struct Line {
@@ -92,7 +98,9 @@ impl Client {
             options,
             counters: Counters::default(),
             line: line.into(),
-            management_permits: Semaphore::new(MANAGEMENT_READS_AT_ONCE),
+            partition_reads: RateLimit::per_second(PARTITION_READS_PER_SECOND),
+            hub_reads: RateLimit::per_second(HUB_READS_PER_SECOND),
+            overflowed: Default::default(),
         }))
     }
 
@@ -126,13 +134,17 @@ impl Client {
     /// Counts a failed attempt, and waits as long as `backoff` and the service ask.
     pub async fn wait_to_retry(&self, error: &Error, backoff: &mut Backoff) {
         let mut delay = backoff.next_delay();
-        self.counters().retries.fetch_add(1, Ordering::Relaxed);
+        self.count_retry(error);
         if error.kind == ErrorKind::Busy {
-            self.counters().throttles.fetch_add(1, Ordering::Relaxed);
             delay += requested_wait(&error.message);
         }
         tracing::debug!(%error, ?delay, "trying again");
         tokio::time::sleep(delay).await;
+    }
+
+    pub(crate) fn count_retry(&self, error: &Error) {
+        self.counters().retries.fetch_add(1, Ordering::Relaxed);
+        self.counters().throttles.fetch_add((error.kind == ErrorKind::Busy).into(), Ordering::Relaxed);
     }
 
     /// Whether a call that has failed `backoff.attempts()` times before should go on. A hub that
@@ -162,7 +174,7 @@ impl Client {
         let asked_at = Instant::now();
         let mut line = self.0.line.lock().await;
         if let Some(connection) =
-            line.connection.as_ref().filter(|connection| !connection.close_signal.is_closed())
+            line.connection.as_ref().filter(|connection| !connection.liveness.is_closed())
         {
             return Ok(connection.clone());
         }
@@ -189,8 +201,21 @@ impl Client {
         }
     }
 
-    pub(crate) async fn management_permit(&self) -> Option<SemaphorePermit<'_>> {
-        self.0.management_permits.acquire().await.ok()
+    /// The connection. While the first is made, a token for `audience` is fetched into the source's cache.
+    pub(crate) async fn connection_for(&self, audience: &str) -> Result<Arc<Connection>, Error> {
+        if self.counters().connections.load(Ordering::Relaxed) > 0 {
+            return self.connection().await;
+        }
+        Ok(tokio::try_join!(self.connection(), self.options().credential.token(audience))?.0)
+    }
+
+    pub(crate) fn read_limit(&self, of_partition: bool) -> &RateLimit {
+        if of_partition { &self.0.partition_reads } else { &self.0.hub_reads }
+    }
+
+    /// For each address whose link overflowed, the size of event that its next link should expect.
+    pub(crate) fn overflowed(&self) -> parking_lot::MutexGuard<'_, HashMap<String, usize>> {
+        self.0.overflowed.lock()
     }
 
     /// The service's own text does not always say which name was wrong.

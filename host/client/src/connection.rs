@@ -3,20 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fe2o3_amqp::connection::{ConnectionHandle, OpenError};
-use fe2o3_amqp::sasl_profile::SaslProfile;
-use fe2o3_amqp::session::{Session, SessionHandle};
-use fe2o3_amqp_types::definitions::Fields;
-use tokio::sync::{Mutex, OnceCell, RwLock};
+use hubcap_amqp::code;
+use tokio::sync::{Mutex, RwLock};
 
-use crate::pump::{self, CloseSignal};
+use crate::performative::finish;
+use crate::pump::{self, Liveness};
 use crate::request::RequestLink;
 use crate::send::SenderLinks;
 use crate::sessions::Sessions;
 use crate::tokens::Tokens;
-use crate::{ClientOptions, Error, ErrorKind, FRAME_BYTES, socket};
+use crate::{ClientOptions, Error, ErrorKind, handshake, socket};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+const MANAGEMENT: &str = "$management";
 
 pub(crate) struct Connection {
     pub tokens: Arc<Tokens>,
@@ -24,15 +23,14 @@ pub(crate) struct Connection {
     pub senders: Mutex<SenderLinks>,
     /// Held for writing by a request that must be the only one in flight.
     pub sending: RwLock<()>,
-    pub close_signal: Arc<CloseSignal>,
-    handle: Mutex<ConnectionHandle<()>>,
-    control: Mutex<SessionHandle<()>>,
-    management: OnceCell<RequestLink>,
+    pub liveness: Arc<Liveness>,
+    pub round_trip: Duration,
+    management: parking_lot::Mutex<Arc<RequestLink>>,
     timeout: Duration,
     _close_on_drop: CloseOnDrop,
 }
 
-struct CloseOnDrop(Arc<CloseSignal>);
+struct CloseOnDrop(Arc<Liveness>);
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {
@@ -42,76 +40,65 @@ impl Drop for CloseOnDrop {
 
 impl Connection {
     pub async fn open(options: &ClientOptions) -> Result<Self, Error> {
-        let limit = Duration::from_millis(options.reconnect.timeout_ms);
-        tokio::time::timeout(limit, Self::open_now(options)).await.unwrap_or_else(|_| {
-            let (host, port) = options.address();
+        let (limit, (host, port)) = (Duration::from_millis(options.reconnect.timeout_ms), options.address());
+        let open = async {
+            let socket = socket::open(options).await?;
+            Self::open_on(socket, options)
+                .await
+                .map_err(|error| error.context(format!("opening AMQP to {host}:{port}")))
+        };
+        tokio::time::timeout(limit, open).await.unwrap_or_else(|_| {
             Err(Error::new(ErrorKind::Unreachable, format!("{host}:{port} did not answer within {limit:?}")))
         })
     }
 
-    async fn open_now(options: &ClientOptions) -> Result<Self, Error> {
-        let close_signal = Arc::<CloseSignal>::default();
-        let close_on_drop = CloseOnDrop(close_signal.clone());
-        let idle = options.reconnect.idle_timeout_ms;
-        let socket = socket::open(options).await?;
-        let (stream, sessions) = pump::start(socket, Duration::from_millis(idle), close_signal.clone());
-        let handshake = async {
-            let about = [("product", "hubcap"), ("version", env!("CARGO_PKG_VERSION"))];
-            let mut handle = fe2o3_amqp::Connection::builder()
-                .container_id(format!("hubcap-{}", uuid::Uuid::new_v4()))
-                .hostname(options.namespace.host.as_str())
-                .sasl_profile(SaslProfile::Anonymous)
-                .max_frame_size(FRAME_BYTES as u32)
-                .channel_max(Sessions::LAST_CHANNEL)
-                .idle_time_out(u32::try_from(idle).unwrap_or(u32::MAX))
-                .properties(
-                    about.into_iter().map(|(key, value)| (key.into(), value.into())).collect::<Fields>(),
-                )
-                .open_with_stream(stream)
-                .await
-                .map_err(|error| match error {
-                    OpenError::RemoteClosedWithError(error) => error.into(),
-                    other => Error::interrupted(other),
-                })?;
-            let mut control = Session::begin(&mut handle).await.map_err(Error::interrupted)?;
-            let cbs = RequestLink::attach(&mut control, "$cbs", close_signal.clone()).await?;
-            Ok::<_, Error>((handle, control, cbs))
-        };
-        let (host, port) = options.address();
-        let (handle, control, cbs) = handshake
-            .await
-            .map_err(|error| close_signal.close(error).context(format!("opening AMQP to {host}:{port}")))?;
+    /// After SASL, the connection and both nodes open in one round trip.
+    async fn open_on(socket: Box<dyn socket::Stream>, options: &ClientOptions) -> Result<Self, Error> {
+        let stream = handshake::sasl(socket).await?;
+        let (round_trip, idle_timeout) =
+            (stream.round_trip, Duration::from_millis(options.reconnect.idle_timeout_ms));
+        let (sessions, liveness) = (Arc::new(Sessions::new()), Arc::<Liveness>::default());
+        let close_on_drop = CloseOnDrop(liveness.clone());
+        sessions.outbox.push(&handshake::open(&options.namespace.host, idle_timeout));
+        let cbs = RequestLink::attach(&sessions, "$cbs")?;
+        let management = Arc::new(RequestLink::attach(&sessions, MANAGEMENT)?).into();
+        tokio::spawn(pump::run(stream, sessions.clone(), idle_timeout, liveness.clone()));
+        cbs.attached().await?;
 
         let timeout = Duration::from_millis(options.retry.request_timeout_ms);
         let tokens = Arc::new(Tokens::new(cbs, options.credential.clone(), timeout));
-        let (renewing, alive) = (tokens.clone(), close_signal.clone());
-        tokio::spawn(async move {
-            tokio::select! { () = renewing.renew() => {}, _ = alive.ended() => {} }
-        });
+        let (renewing, alive) = (tokens.clone(), liveness.clone());
+        // A connection has one `$cbs` link, and its tokens would run out without it.
+        tokio::spawn(async move { alive.close(renewing.renew().await) });
         Ok(Self {
             tokens,
             sessions,
             senders: Mutex::default(),
             sending: RwLock::default(),
-            close_signal,
-            handle: handle.into(),
-            control: control.into(),
-            management: OnceCell::new(),
+            liveness,
+            round_trip,
+            management,
             timeout,
             _close_on_drop: close_on_drop,
         })
     }
 
-    /// Runs one exchange under the request timeout. After a timeout nothing about the connection
-    /// can be trusted, so it ends.
+    /// Runs one exchange under the request timeout. One partition can be offline, so a timeout ends the
+    /// connection only if the hub has not answered a ping either.
     pub async fn bounded<T>(&self, exchange: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let expiry = async {
+            tokio::time::sleep(self.timeout / 2).await;
+            let reads = self.liveness.reads();
+            self.sessions.ping();
+            tokio::time::sleep(self.timeout / 2).await;
+            let error = Error::interrupted(format!("the hub did not answer within {:?}", self.timeout));
+            if self.liveness.reads() == reads { self.liveness.close(error) } else { error }
+        };
         tokio::select! {
             biased;
             result = exchange => result,
-            cause = self.close_signal.ended() => Err(cause),
-            () = tokio::time::sleep(self.timeout) => {
-                Err(self.close_signal.close(Error::interrupted(format!("the hub did not answer within {:?}", self.timeout))))
-            }
+            cause = self.liveness.ended() => Err(cause),
+            error = expiry => Err(error),
         }
     }
 
@@ -131,31 +118,19 @@ impl Connection {
         }
     }
 
-    pub async fn management(self: &Arc<Self>) -> Result<&RequestLink, Error> {
-        if self.management.get().is_none() {
-            // In a task of its own, because an attach that is abandoned halfway breaks the session.
-            let this = self.clone();
-            let attach = tokio::spawn(async move {
-                let attach = || async {
-                    RequestLink::attach(
-                        &mut *this.control.lock().await,
-                        "$management",
-                        this.close_signal.clone(),
-                    )
-                    .await
-                };
-                this.bounded(this.management.get_or_try_init(attach)).await.map(|_| ())
-            });
-            attach.await.map_err(Error::interrupted)??;
+    pub fn management(&self) -> Result<Arc<RequestLink>, Error> {
+        let mut link = self.management.lock();
+        if link.is_detached() {
+            *link = Arc::new(RequestLink::attach(&self.sessions, MANAGEMENT)?);
         }
-        self.management.get().ok_or_else(|| Error::interrupted("the management link was lost"))
+        Ok(link.clone())
     }
 
-    /// Sends `close`, so that whatever is still in the outbox reaches the hub.
+    /// Sends `close`, and waits for the hub's, so that whatever is still in the outbox reaches it.
     pub async fn close(&self) {
-        if !self.close_signal.is_closed() {
-            let _ =
-                tokio::time::timeout(CLOSE_TIMEOUT, async { self.handle.lock().await.close().await }).await;
-        }
+        let mut frame = Vec::new();
+        finish(&mut frame, 0, code::CLOSE);
+        self.sessions.outbox.push_last(&frame);
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.liveness.ended()).await;
     }
 }

@@ -1,8 +1,7 @@
 //! The conditions that Event Hubs reports, and the class of each.
 
-use fe2o3_amqp::connection::ConnectionStopReason;
-use fe2o3_amqp::link::{DetachError, LinkStateError, SendError, SenderAttachError, SessionStopReason};
-use fe2o3_amqp_types::definitions;
+use std::borrow::Cow;
+
 use hubcap_amqp::{Malformed, Reader, Value, code};
 
 use crate::performative::field_after;
@@ -46,6 +45,10 @@ pub enum ErrorKind {
     BadPosition,
     /// The message is larger than the link allows.
     TooLarge,
+    /// The service rejected an event for what it holds.
+    BadEvent,
+    /// More arrived than the memory budget holds, so the link was closed. Reading can resume at once.
+    Overflow,
     /// The service refused for another reason that lasts.
     Refused,
 }
@@ -58,11 +61,18 @@ impl Error {
 
     /// Whether the same request may succeed if it is only tried again.
     pub fn is_retryable(&self) -> bool {
-        matches!(self.kind, ErrorKind::Unreachable | ErrorKind::Interrupted | ErrorKind::Busy)
+        matches!(
+            self.kind,
+            ErrorKind::Unreachable | ErrorKind::Interrupted | ErrorKind::Busy | ErrorKind::Overflow
+        )
     }
 
     pub(crate) fn interrupted(cause: impl std::fmt::Display) -> Self {
         Self::new(ErrorKind::Interrupted, cause.to_string())
+    }
+
+    pub(crate) fn lost(cause: std::io::Error) -> Self {
+        Self::interrupted(format!("the connection to the hub was lost: {cause}"))
     }
 
     pub(crate) fn context(self, doing: impl std::fmt::Display) -> Self {
@@ -78,13 +88,13 @@ impl Error {
             "com.microsoft:argument-out-of-range" => ErrorKind::NoSuchPartition,
             "amqp:link:stolen" => ErrorKind::Stolen,
             "amqp:resource-limit-exceeded" => ErrorKind::Quota,
-            "com.microsoft:argument-error" | "com.microsoft:georeplication:invalid-offset" => {
-                ErrorKind::BadPosition
-            }
+            "com.microsoft:georeplication:invalid-offset" => ErrorKind::BadPosition,
+            "com.microsoft:argument-error" if names_a_position(description) => ErrorKind::BadPosition,
             "amqp:link:message-size-exceeded" => ErrorKind::TooLarge,
-            "com.microsoft:entity-disabled" | "amqp:not-allowed" | "amqp:not-implemented" => {
-                ErrorKind::Refused
-            }
+            "com.microsoft:argument-error"
+            | "com.microsoft:entity-disabled"
+            | "amqp:not-allowed"
+            | "amqp:not-implemented" => ErrorKind::Refused,
             _ => ErrorKind::Interrupted,
         };
         Self::new(kind, format!("{} ({condition})", without_signatures(description)))
@@ -93,37 +103,66 @@ impl Error {
     pub(crate) fn from_status(status: i64, description: &str) -> Self {
         let kind = match status {
             401 | 403 => ErrorKind::Unauthorized,
-            404 => ErrorKind::NotFound,
+            404 if names_a_missing_entity(description) => ErrorKind::NotFound,
             429 | 503 => ErrorKind::Busy,
-            408 | 500.. => ErrorKind::Interrupted,
+            404 | 408 | 500.. => ErrorKind::Interrupted,
             _ => ErrorKind::Refused,
         };
         Self::new(kind, format!("{} (status {status})", without_signatures(description)))
     }
 
-    /// Why the hub sent this `detach` or `end`.
-    pub(crate) fn from_detach(performative: u64, mut body: Reader<'_>) -> Result<Self, Malformed> {
+    /// Why the hub sent this `detach` or `end`. After a `detach` with no error, the `end` may give one.
+    pub(crate) fn from_detach(performative: u64, mut body: Reader<'_>) -> Result<Option<Self>, Malformed> {
         let mut fields = body.list()?;
-        match performative {
-            code::DETACH => Self::read(field_after(&mut fields, 2)?, "the hub detached the link"),
-            _ => Self::read(fields.field()?, "the hub ended the session"),
-        }
+        Ok(match performative {
+            code::DETACH => Self::read(field_after(&mut fields, 2)?)?,
+            _ => {
+                Self::read(fields.field()?)?.or_else(|| Some(Self::interrupted("the hub detached the link")))
+            }
+        })
     }
 
     /// Reads an `error` field.
-    pub(crate) fn read(field: Value<'_>, otherwise: &str) -> Result<Self, Malformed> {
-        let Value::Described(mut described) = field else { return Ok(Self::interrupted(otherwise)) };
-        described.skip()?;
-        let mut fields = described.list()?;
-        let mut text =
-            || fields.field().map(|value| String::from_utf8_lossy(value.text().unwrap_or_default()));
-        Ok(Self::from_condition(&text()?, &text()?))
+    pub(crate) fn read(field: Value<'_>) -> Result<Option<Self>, Malformed> {
+        Ok(read_condition(field)?
+            .map(|(condition, description)| Self::from_condition(&condition, &description)))
+    }
+
+    /// Reads the `error` of a `rejected` outcome, where some conditions mean that the message is at fault.
+    pub(crate) fn from_rejection(field: Value<'_>) -> Result<Self, Malformed> {
+        let Some((condition, description)) = read_condition(field)? else {
+            return Ok(Self::new(ErrorKind::Refused, "the hub rejected the events"));
+        };
+        let error = Self::from_condition(&condition, &description);
+        Ok(match &*condition {
+            "com.microsoft:argument-error"
+            | "amqp:not-allowed"
+            | "amqp:decode-error"
+            | "amqp:invalid-field" => Self { kind: ErrorKind::BadEvent, ..error },
+            _ => error,
+        })
     }
 }
 
+fn read_condition(field: Value<'_>) -> Result<Option<(Cow<'_, str>, Cow<'_, str>)>, Malformed> {
+    let Value::Described(mut described) = field else { return Ok(None) };
+    described.skip()?;
+    let mut fields = described.list()?;
+    let mut text = || fields.field().map(|value| String::from_utf8_lossy(value.text().unwrap_or_default()));
+    Ok(Some((text()?, text()?)))
+}
+
+/// The two wordings that Microsoft's .NET SDK takes for a missing hub or group.
 fn names_a_missing_entity(description: &str) -> bool {
     let description = description.to_lowercase();
-    ["entity", "found", "exist", "404"].iter().any(|word| description.contains(word))
+    let entity = description.split_once("the messaging entity ");
+    entity.is_some_and(|(_, rest)| rest.contains(" could not be found"))
+        || description.contains("status-code: 404")
+}
+
+fn names_a_position(description: &str) -> bool {
+    let description = description.to_lowercase();
+    description.contains("offset") || description.contains("sequence")
 }
 
 /// A server may quote the token that it refused.
@@ -160,52 +199,5 @@ impl From<Error> for hubcap_error::Error {
 impl From<Malformed> for Error {
     fn from(malformed: Malformed) -> Self {
         Self::interrupted(format!("the hub sent {malformed}"))
-    }
-}
-
-impl From<definitions::Error> for Error {
-    fn from(error: definitions::Error) -> Self {
-        let encoded = serde_amqp::to_vec(&error.condition).unwrap_or_default();
-        let condition = Reader::new(&encoded).read().ok().and_then(|value| value.text()).unwrap_or_default();
-        Self::from_condition(&String::from_utf8_lossy(condition), &error.description.unwrap_or_default())
-    }
-}
-
-impl From<SessionStopReason> for Error {
-    fn from(reason: SessionStopReason) -> Self {
-        match reason {
-            SessionStopReason::RemoteEndedWithError(error)
-            | SessionStopReason::ConnectionStopped(ConnectionStopReason::RemoteClosedWithError(error)) => {
-                error.into()
-            }
-            _ => Self::interrupted("the connection to the hub was lost"),
-        }
-    }
-}
-
-impl From<SendError> for Error {
-    fn from(error: SendError) -> Self {
-        match error {
-            SendError::LinkStateError(
-                LinkStateError::RemoteClosedWithError(error) | LinkStateError::RemoteDetachedWithError(error),
-            )
-            | SendError::Detached(
-                DetachError::RemoteClosedWithError(error) | DetachError::RemoteDetachedWithError(error),
-            ) => error.into(),
-            SendError::LinkStateError(LinkStateError::SessionStopped(reason))
-            | SendError::Detached(DetachError::SessionStopped(reason)) => reason.into(),
-            SendError::MessageSizeExceeded(exceeded) => Self::new(ErrorKind::TooLarge, exceeded.to_string()),
-            other => Self::interrupted(format!("the link was lost: {other}")),
-        }
-    }
-}
-
-impl From<SenderAttachError> for Error {
-    fn from(error: SenderAttachError) -> Self {
-        match error {
-            SenderAttachError::RemoteClosedWithError(error) => error.into(),
-            SenderAttachError::SessionStopped(reason) => reason.into(),
-            other => Self::interrupted(format!("the link could not be opened: {other}")),
-        }
     }
 }

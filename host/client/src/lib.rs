@@ -1,18 +1,19 @@
 //! A native Azure Event Hubs client. It knows nothing of WebAssembly.
 //!
-//! fe2o3-amqp runs SASL, the connection, `$cbs` and `$management`. The sessions that carry events
-//! never reach it: the pump beneath it hands their frames to links that work on encoded bytes.
+//! It speaks AMQP itself, so that the handshakes overlap and events stay the bytes that arrived. Each
+//! session is a state machine with no I/O, and one pump moves the frames of them all.
 
 mod client;
 mod connection;
 mod error;
+mod handshake;
 mod management;
 mod outbox;
 mod performative;
 mod pump;
+mod rate_limit;
 mod receive;
 mod request;
-mod screen;
 mod send;
 mod sessions;
 mod socket;
@@ -29,6 +30,5 @@ pub use receive::{Budget, EventBatch, Position, ReceiveOptions, Receiver};
 pub use send::{Failure, OutgoingBatch, OutgoingEvent, Producer, Receipt, RetryPolicy, SendReport};
 pub use token::{SharedAccess, Token, TokenKind, TokenSource};
 
-/// The largest frame that a hub may send. Session windows count frames, so a small frame lets a
-/// window hold many small events and still bound the bytes.
-pub(crate) const FRAME_BYTES: usize = 8 << 10;
+/// The largest frame that a hub may send, which is the service's own limit.
+pub(crate) const FRAME_BYTES: usize = 64 << 10;

@@ -1,9 +1,10 @@
 //! Reads the state of a hub and its partitions through `$management`.
 
-use fe2o3_amqp_types::primitives::Value;
+use hubcap_amqp::message::{self, lookup};
+use hubcap_amqp::{Value, write};
 use secrecy::ExposeSecret;
 
-use crate::request::{integer, text};
+use crate::request::{Property, text};
 use crate::{Client, Error, ErrorKind};
 
 /// A hub.
@@ -28,6 +29,8 @@ pub struct PartitionInfo {
     pub beginning_sequence_number: i64,
     /// The newest event, or -1 if it never had one.
     pub last_sequence_number: i64,
+    /// The epoch of that number, in a geo-replicated namespace.
+    pub last_epoch: Option<i32>,
     /// The newest event's opaque offset.
     pub last_offset: String,
     /// When the newest event was stored, in Unix milliseconds.
@@ -39,13 +42,13 @@ impl Client {
     pub async fn hub_info(&self) -> Result<HubInfo, Error> {
         let reply = self.read("com.microsoft:eventhub", None).await?;
         let partition_ids = match field(&reply, "partition_ids") {
-            Some(Value::Array(ids)) => ids.iter().filter_map(text).collect(),
-            Some(Value::List(ids)) => ids.iter().filter_map(text).collect(),
+            Some(Value::Array(ids)) => ids.flatten().filter_map(text).collect(),
+            Some(Value::List(ids)) => ids.flatten().filter_map(text).collect(),
             _ => return Err(incomplete("partition_ids")),
         };
         Ok(HubInfo {
             name: field(&reply, "name").and_then(text).unwrap_or_else(|| self.options().hub.clone()),
-            created_at: field(&reply, "created_at").and_then(integer),
+            created_at: field(&reply, "created_at").and_then(|value| value.integer()),
             partition_ids,
         })
     }
@@ -53,14 +56,17 @@ impl Client {
     /// Reads where a partition begins and ends.
     pub async fn partition_info(&self, id: &str) -> Result<PartitionInfo, Error> {
         let reply = self.read("com.microsoft:partition", Some(id)).await?;
-        let number = |name: &str| field(&reply, name).and_then(integer).ok_or_else(|| incomplete(name));
+        let number = |name: &str| {
+            field(&reply, name).and_then(|value| value.integer()).ok_or_else(|| incomplete(name))
+        };
         let last_sequence_number = number("last_enqueued_sequence_number")?;
         Ok(PartitionInfo {
             id: id.to_owned(),
             is_empty: last_sequence_number < 0
-                || field(&reply, "is_partition_empty") == Some(&Value::Bool(true)),
+                || matches!(field(&reply, "is_partition_empty"), Some(Value::Bool(true))),
             beginning_sequence_number: number("begin_sequence_number")?,
             last_sequence_number,
+            last_epoch: field(&reply, "last_enqueued_sequence_number_epoch").and_then(message::epoch),
             last_offset: field(&reply, "last_enqueued_offset").and_then(text).unwrap_or_else(|| "-1".into()),
             last_enqueued_time: number("last_enqueued_time_utc").ok().filter(|time| *time > 0),
         })
@@ -71,22 +77,35 @@ impl Client {
         futures_util::future::try_join_all(hub.partition_ids.iter().map(|id| self.partition_info(id))).await
     }
 
-    async fn read(&self, kind: &str, partition: Option<&str>) -> Result<Value, Error> {
+    async fn read(&self, kind: &str, partition: Option<&str>) -> Result<Vec<u8>, Error> {
         let hub = self.options().hub.as_str();
         let audience = self.options().audience(hub);
         let attempt = || async {
-            let _permit = self.management_permit().await;
-            let connection = self.connection().await?;
-            let exchange = async {
-                let token = connection.tokens.ensure(&audience).await?;
-                let mut properties = vec![
-                    ("operation", "READ".into()),
-                    ("type", kind.into()),
-                    ("name", hub.into()),
-                    ("security_token", token.secret.expose_secret().into()),
+            let connection = self.connection_for(&audience).await?;
+            let _permit = self.read_limit(partition.is_some()).acquire().await;
+            // The request carries a token of its own, so it need not wait for the put.
+            let request = async {
+                let token = match connection.tokens.current(&audience) {
+                    Some(token) => token,
+                    None => self.options().credential.token(&audience).await?,
+                };
+                let properties = [
+                    ("operation", Some("READ")),
+                    ("type", Some(kind)),
+                    ("name", Some(hub)),
+                    ("security_token", Some(token.secret.expose_secret())),
+                    ("partition", partition),
                 ];
-                properties.extend(partition.map(|id| ("partition", id.into())));
-                connection.management().await?.call(properties, Value::Null).await
+                let properties: Vec<_> = properties
+                    .iter()
+                    .filter_map(|(name, value)| Some((*name, Property::Text((*value)?))))
+                    .collect();
+                // Microsoft's JavaScript SDK sends this body, and its mock hub needs one.
+                connection.management()?.call(&properties, |out| write::binary(out, b"[]")).await
+            };
+            let exchange = async {
+                let (put, reply) = tokio::join!(connection.tokens.ensure(&audience), request);
+                put.and(reply)
             };
             // Boxed, so that the many who wait their turn on a wide hub stay small.
             Box::pin(connection.authorized(&audience, exchange)).await
@@ -100,9 +119,8 @@ impl Client {
     }
 }
 
-fn field<'a>(reply: &'a Value, name: &str) -> Option<&'a Value> {
-    let Value::Map(entries) = reply else { return None };
-    entries.iter().find(|(key, _)| text(key).is_some_and(|key| key == name)).map(|(_, value)| value)
+fn field<'a>(reply: &'a [u8], name: &str) -> Option<Value<'a>> {
+    lookup(reply, name.as_bytes())
 }
 
 fn incomplete(name: &str) -> Error {

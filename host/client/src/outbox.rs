@@ -1,9 +1,7 @@
 //! Whole frames on their way to the socket.
 
 use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use hubcap_amqp::frame;
@@ -55,12 +53,20 @@ impl Frames {
 pub(crate) struct Outbox {
     frames: Mutex<Frames>,
     filled: Notify,
+    /// Nothing may follow `close`.
+    is_closed: AtomicBool,
 }
 
 impl Outbox {
     pub fn push(&self, frames: &[u8]) {
-        if !frames.is_empty() {
-            self.frames.lock().bytes.extend_from_slice(frames);
+        self.take_from(&mut Frames { bytes: frames.to_vec(), payloads: Vec::new() });
+    }
+
+    /// Appends `frame`, and discards all that comes after it.
+    pub fn push_last(&self, frame: &[u8]) {
+        let mut frames = self.frames.lock();
+        if !self.is_closed.swap(true, Ordering::Relaxed) {
+            frames.bytes.extend_from_slice(frame);
             self.filled.notify_one();
         }
     }
@@ -76,6 +82,9 @@ impl Outbox {
     fn append(&self, frames: &mut Frames) {
         {
             let Frames { bytes, payloads } = &mut *self.frames.lock();
+            if self.is_closed.load(Ordering::Relaxed) {
+                return *frames = Frames::default();
+            }
             payloads.extend(frames.payloads.drain(..).map(|(place, payload)| (bytes.len() + place, payload)));
             bytes.append(&mut frames.bytes);
         }
@@ -101,44 +110,4 @@ impl Outbox {
             frames.payloads.clear();
         }
     }
-}
-
-/// The library's way into the outbox. It holds back a part of a frame, so that ours never split one.
-#[derive(Debug)]
-pub(crate) struct LibraryWriter {
-    outbox: Arc<Outbox>,
-    partial: Vec<u8>,
-}
-
-impl LibraryWriter {
-    pub fn new(outbox: Arc<Outbox>) -> Self {
-        Self { outbox, partial: Vec::new() }
-    }
-}
-
-impl AsyncWrite for LibraryWriter {
-    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let this = self.get_mut();
-        this.partial.extend_from_slice(bytes);
-        let whole = whole_frames(&this.partial);
-        this.outbox.push(whole);
-        this.partial.drain(..whole.len());
-        Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
-
-fn whole_frames(bytes: &[u8]) -> &[u8] {
-    let mut rest = bytes;
-    while let Ok(Some((_, length))) = frame::split(rest, usize::MAX) {
-        rest = rest.get(length..).unwrap_or_default();
-    }
-    bytes.get(..bytes.len() - rest.len()).unwrap_or_default()
 }

@@ -2,8 +2,10 @@
 
 use hubcap_amqp::{Items, Malformed, Value, code, frame, write};
 
-/// Each session has one link.
+/// The handle of a session's first link. Only a request session has a second.
 pub(crate) const HANDLE: u32 = 0;
+/// Link credit does the flow control. A session window that is narrowed wraps around in the service's library.
+pub(crate) const WINDOW: u32 = i32::MAX as u32;
 
 /// Appends a frame of one performative; `fields` says how many it wrote.
 pub(crate) fn performative(
@@ -18,12 +20,12 @@ pub(crate) fn performative(
     });
 }
 
-pub(crate) fn begin(out: &mut Vec<u8>, channel: u16, incoming_window: u32, outgoing_window: u32) {
+pub(crate) fn begin(out: &mut Vec<u8>, channel: u16) {
     performative(out, channel, code::BEGIN, |out| {
         write::null(out); // remote-channel
         write::uint(out, 0); // next-outgoing-id
-        write::uint(out, incoming_window);
-        write::uint(out, outgoing_window);
+        write::uint(out, WINDOW); // incoming
+        write::uint(out, WINDOW); // outgoing
         4
     });
 }
@@ -43,9 +45,27 @@ pub(crate) fn detach_and_end(out: &mut Vec<u8>, channel: u16) {
         write::boolean(out, true); // closed
         2
     });
-    performative(out, channel, code::END, |out| {
+    finish(out, channel, code::END);
+}
+
+/// Appends an `end` or a `close` with no error.
+pub(crate) fn finish(out: &mut Vec<u8>, channel: u16, code: u64) {
+    performative(out, channel, code, |out| {
         write::null(out);
         1
+    });
+}
+
+/// Settles the deliveries from `first` to `last`.
+pub(crate) fn accept(out: &mut Vec<u8>, channel: u16, first: u32, last: u32) {
+    performative(out, channel, code::DISPOSITION, |out| {
+        write::boolean(out, true); // role: receiver
+        write::uint(out, first);
+        write::uint(out, last);
+        write::boolean(out, true); // settled
+        write::descriptor(out, code::ACCEPTED);
+        write::list(out, |_| 0);
+        5
     });
 }
 

@@ -1,13 +1,14 @@
-//! The sessions that carry events, which fe2o3-amqp never sees, and the routing of frames to them.
+//! The sessions of one connection, and the routing of frames to them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use hubcap_amqp::{Malformed, Reader, code};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::outbox::{Frames, Outbox};
+use crate::performative::{begin, finish};
 use crate::{Error, ErrorKind};
 
 /// The state of one session and its link. It does no I/O: frames come in as arguments and go out through a buffer.
@@ -15,9 +16,26 @@ pub(crate) trait Protocol: Send + 'static {
     fn on_frame(&mut self, performative: u64, body: Reader<'_>, out: &mut Frames) -> Result<(), Malformed>;
 
     /// Ends one read from the socket, so that all of its frames get one answer.
-    fn after_read(&mut self, out: &mut Frames);
+    fn after_read(&mut self, _out: &mut Frames) {}
 
-    fn disconnected(&mut self, cause: Error);
+    /// Whether it holds more than the memory budget covers.
+    fn is_overflowing(&mut self) -> bool {
+        false
+    }
+
+    /// Gives up what the budget does not cover.
+    fn shed(&mut self, _out: &mut Frames) {}
+
+    fn disconnected(&mut self, _cause: Error) {}
+}
+
+/// A session that ends as it begins. AMQP has no other question that every peer must answer.
+struct Ping;
+
+impl Protocol for Ping {
+    fn on_frame(&mut self, _: u64, _: Reader<'_>, _: &mut Frames) -> Result<(), Malformed> {
+        Ok(())
+    }
 }
 
 /// A link, shared by the pump and those who use it.
@@ -57,7 +75,9 @@ impl<L: ?Sized> Session<L> {
 
 /// Our sessions on one connection.
 pub(crate) struct Sessions {
-    outbox: Arc<Outbox>,
+    pub outbox: Arc<Outbox>,
+    /// Alive until the hub has answered.
+    ping: Mutex<Weak<Session<Ping>>>,
     registry: Mutex<Registry>,
 }
 
@@ -69,19 +89,18 @@ struct Registry {
 }
 
 impl Sessions {
-    /// The library's one session has channel 0, and these count down from here.
     pub const LAST_CHANNEL: u16 = 4095;
     /// What every peer must take.
     pub const SMALLEST_FRAME_BYTES: u32 = 512;
 
-    pub fn new(outbox: Arc<Outbox>) -> Self {
+    pub fn new() -> Self {
         let registry = Registry {
             by_our_channel: HashMap::new(),
             last_channel: Self::LAST_CHANNEL,
             hub_frame_bytes: Self::SMALLEST_FRAME_BYTES as usize,
             failure: None,
         };
-        Self { outbox, registry: registry.into() }
+        Self { outbox: Arc::default(), ping: Mutex::default(), registry: registry.into() }
     }
 
     /// Takes the limits from the hub's `open`.
@@ -105,6 +124,21 @@ impl Sessions {
         }
     }
 
+    /// Makes the hub say something, unless it has yet to answer the last ping.
+    pub fn ping(&self) {
+        let mut ping = self.ping.lock();
+        let open = |channel, out: &mut Vec<u8>| {
+            begin(out, channel);
+            finish(out, channel, code::END);
+            Ping
+        };
+        if ping.strong_count() == 0
+            && let Ok(session) = self.begin(open)
+        {
+            *ping = Arc::downgrade(&session);
+        }
+    }
+
     /// Begins a session on a free channel, with the frames that `open` appends.
     pub fn begin<L: Protocol>(
         &self,
@@ -114,8 +148,7 @@ impl Sessions {
         if let Some(failure) = &registry.failure {
             return Err(failure.clone());
         }
-        let channel = (1..=registry.last_channel)
-            .rev()
+        let channel = (0..=registry.last_channel)
             .find(|channel| !registry.by_our_channel.contains_key(channel))
             .ok_or_else(|| {
                 Error::new(ErrorKind::Quota, "the hub allows no more sessions on this connection")
@@ -134,21 +167,21 @@ pub(crate) struct Router {
     sessions: Arc<Sessions>,
     by_hub_channel: Vec<Option<(u16, AnySession)>>,
     touched: Vec<AnySession>,
+    overflowing: Vec<AnySession>,
 }
 
 impl Router {
     pub fn new(sessions: Arc<Sessions>) -> Self {
-        Self { sessions, by_hub_channel: Vec::new(), touched: Vec::new() }
+        Self { sessions, by_hub_channel: Vec::new(), touched: Vec::new(), overflowing: Vec::new() }
     }
 
-    /// Returns false for a frame that is the library's.
     #[inline]
-    pub fn route(&mut self, channel: u16, performative: u64, body: Reader<'_>) -> Result<bool, Error> {
+    pub fn route(&mut self, channel: u16, performative: u64, body: Reader<'_>) -> Result<(), Error> {
         if performative == code::BEGIN {
             self.learn_channel(channel, body)?;
         }
-        let Some(slot) = self.by_hub_channel.get_mut(usize::from(channel)) else { return Ok(false) };
-        let Some((ours, session)) = slot else { return Ok(false) };
+        let Some(slot) = self.by_hub_channel.get_mut(usize::from(channel)) else { return Ok(()) };
+        let Some((ours, session)) = slot else { return Ok(()) };
         session.with(|link, out| link.on_frame(performative, body, out))?;
         if !self.touched.last().is_some_and(|last| Arc::ptr_eq(last, session)) {
             self.touched.push(session.clone());
@@ -157,13 +190,31 @@ impl Router {
             self.sessions.registry.lock().by_our_channel.remove(ours);
             *slot = None;
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Ends one read from the socket: one wake-up and at most one `flow` for all of its frames.
-    pub fn end_read(&mut self) {
+    /// Says whether any link now overflows.
+    pub fn end_read(&mut self) -> bool {
         for session in self.touched.drain(..) {
-            session.with(|link, out| link.after_read(out));
+            let is_overflowing = session.with(|link, out| {
+                link.after_read(out);
+                link.is_overflowing()
+            });
+            session.changed.notify_one();
+            self.overflowing.extend(is_overflowing.then_some(session));
+        }
+        !self.overflowing.is_empty()
+    }
+
+    pub fn is_overflowing(&mut self) -> bool {
+        self.overflowing.retain(|session| session.with(|link, _| link.is_overflowing()));
+        !self.overflowing.is_empty()
+    }
+
+    pub fn shed(&mut self) {
+        for session in self.overflowing.drain(..) {
+            session.with(|link, out| link.shed(out));
             session.changed.notify_one();
         }
     }

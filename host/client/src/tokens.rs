@@ -1,16 +1,18 @@
 //! Puts tokens on a connection through `$cbs`, and renews them.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use fe2o3_amqp_types::primitives::{SimpleValue, Timestamp};
+use futures_util::future::{BoxFuture, FutureExt, WeakShared};
+use hubcap_amqp::write;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::request::RequestLink;
+use crate::request::{Property, RequestLink};
 use crate::{Error, ErrorKind, Token, TokenKind, TokenSource};
 
 const SOONEST_RENEWAL: Duration = Duration::from_millis(250);
@@ -22,8 +24,12 @@ pub(crate) struct Tokens {
     source: Arc<dyn TokenSource>,
     timeout: Duration,
     held: Mutex<HashMap<String, Held>>,
+    /// The puts under way, which all who need the same audience wait for.
+    putting: Mutex<HashMap<String, WeakShared<Put>>>,
     changed: Notify,
 }
+
+type Put = BoxFuture<'static, Result<(), Error>>;
 
 struct Held {
     token: Token,
@@ -32,16 +38,42 @@ struct Held {
 
 impl Tokens {
     pub fn new(link: RequestLink, source: Arc<dyn TokenSource>, timeout: Duration) -> Self {
-        Self { link, source, timeout, held: Mutex::default(), changed: Notify::new() }
+        Self {
+            link,
+            source,
+            timeout,
+            held: Mutex::default(),
+            putting: Mutex::default(),
+            changed: Notify::new(),
+        }
     }
 
-    /// The token that is in force for `audience`, put now if there is none.
-    pub async fn ensure(&self, audience: &str) -> Result<Token, Error> {
-        let held = self.held.lock().get(audience).map(|held| held.token.clone());
-        match held.filter(|token| !remaining(token).is_zero()) {
-            Some(token) => Ok(token),
-            None => Box::pin(self.put(audience)).await,
+    /// The token that is in force for `audience`.
+    pub fn current(&self, audience: &str) -> Option<Token> {
+        self.held
+            .lock()
+            .get(audience)
+            .map(|held| held.token.clone())
+            .filter(|token| !remaining(token).is_zero())
+    }
+
+    /// Puts a token for `audience`, unless one is in force.
+    pub async fn ensure(self: &Arc<Self>, audience: &str) -> Result<(), Error> {
+        if self.current(audience).is_some() {
+            return Ok(());
         }
+        let put = {
+            let mut putting = self.putting.lock();
+            let under_way =
+                putting.get(audience).and_then(WeakShared::upgrade).filter(|put| put.peek().is_none());
+            under_way.unwrap_or_else(|| {
+                let (this, name) = (self.clone(), audience.to_owned());
+                let put = async move { this.put(&name).await }.boxed().shared();
+                putting.extend(put.downgrade().map(|weak| (audience.to_owned(), weak)));
+                put
+            })
+        };
+        put.await
     }
 
     /// Stops renewing `audience`, so that its next use puts a fresh token.
@@ -49,8 +81,15 @@ impl Tokens {
         self.held.lock().remove(audience);
     }
 
-    /// Renews each token when half of its time is left. Runs as long as the connection.
-    pub async fn renew(&self) {
+    /// Renews each token when half of its time is left. Returns why the link was lost.
+    pub async fn renew(&self) -> Error {
+        tokio::select! {
+            cause = self.link.lost() => cause,
+            never = self.renew_when_due() => match never {},
+        }
+    }
+
+    async fn renew_when_due(&self) -> Infallible {
         loop {
             let next = self.held.lock().values().map(|held| held.renew_at).min();
             let next = next.unwrap_or_else(|| Instant::now() + LATEST_RENEWAL);
@@ -67,8 +106,8 @@ impl Tokens {
 
     async fn renew_one(&self, audience: &str) {
         let left = self.held.lock().get(audience).map(|held| remaining(&held.token)).unwrap_or_default();
-        let retry_policy = (left / 2).min(self.timeout).max(Duration::from_secs(1));
-        let renewed = tokio::time::timeout(retry_policy, self.put(audience)).await;
+        let limit = (left / 2).min(self.timeout).max(Duration::from_secs(1));
+        let renewed = tokio::time::timeout(limit, self.put(audience)).await;
         let Err(error) = renewed.unwrap_or_else(|_| Err(Error::interrupted("the hub did not answer"))) else {
             return;
         };
@@ -80,7 +119,7 @@ impl Tokens {
         }
     }
 
-    async fn put(&self, audience: &str) -> Result<Token, Error> {
+    async fn put(&self, audience: &str) -> Result<(), Error> {
         let token = match self.put_once(audience).await {
             Err(error) if error.kind == ErrorKind::Unauthorized => {
                 self.source.invalidate();
@@ -89,9 +128,9 @@ impl Tokens {
             first => first,
         }?;
         let renew_at = Instant::now() + (remaining(&token) / 2).clamp(SOONEST_RENEWAL, LATEST_RENEWAL);
-        self.held.lock().insert(audience.to_owned(), Held { token: token.clone(), renew_at });
+        self.held.lock().insert(audience.to_owned(), Held { token, renew_at });
         self.changed.notify_one();
-        Ok(token)
+        Ok(())
     }
 
     async fn put_once(&self, audience: &str) -> Result<Token, Error> {
@@ -101,13 +140,13 @@ impl Tokens {
             TokenKind::Jwt => "jwt",
         };
         let expiry = token.expires_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
-        let properties = vec![
-            ("operation", "put-token".into()),
-            ("type", kind.into()),
-            ("name", audience.into()),
-            ("expiration", SimpleValue::Timestamp(Timestamp::from_milliseconds(expiry))),
+        let properties = [
+            ("operation", Property::Text("put-token")),
+            ("type", Property::Text(kind)),
+            ("name", Property::Text(audience)),
+            ("expiration", Property::Timestamp(expiry)),
         ];
-        match self.link.call(properties, token.secret.expose_secret().into()).await {
+        match self.link.call(&properties, |out| write::string(out, token.secret.expose_secret())).await {
             Ok(_) => Ok(token),
             Err(error) if error.kind == ErrorKind::Unauthorized => Err(explain_refusal(error, &token)),
             Err(error) => Err(error),

@@ -9,8 +9,10 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::auth::{Credentials, Rights};
+use crate::event::NO_EPOCH;
 use crate::hub::{Hub, Retention};
 use crate::namespace::{Namespace, Switches};
+use crate::quota::Ingress;
 use crate::{Emulator, Error, tls, transport};
 
 /// Not a secret: it is the same in every emulator, so that a saved connection string survives a restart.
@@ -25,6 +27,9 @@ pub struct Builder {
     groups: Vec<String>,
     any_group: bool,
     created_at: Option<i64>,
+    epoch: i32,
+    round_trip: Duration,
+    throughput_units: Option<u32>,
     tls_names: Vec<String>,
     retention: Retention,
     credentials: Credentials,
@@ -39,6 +44,9 @@ impl Default for Builder {
             groups: Vec::new(),
             any_group: false,
             created_at: None,
+            epoch: NO_EPOCH,
+            round_trip: Duration::ZERO,
+            throughput_units: None,
             tls_names: vec!["localhost".into(), "127.0.0.1".into()],
             retention: Retention { bytes_per_hub: 512 << 20, events_per_partition: usize::MAX },
             credentials: Credentials::default(),
@@ -46,6 +54,7 @@ impl Default for Builder {
                 max_message_size: 1 << 20,
                 ack_delay: Duration::ZERO,
                 idle_timeout: Duration::from_secs(120),
+                shortest_idle_timeout: Duration::from_secs(10),
                 idle_sender_limit: Duration::from_secs(30 * 60),
                 idle_connection_limit: Duration::from_secs(300),
                 clock_skew_millis: 0,
@@ -53,6 +62,7 @@ impl Default for Builder {
                 busy: false,
                 withhold_credit: false,
                 silent: false,
+                late_position_errors: false,
             },
         };
         builder.key(Emulator::KEY_NAME, DEVELOPMENT_KEY, Rights::Manage)
@@ -132,6 +142,30 @@ impl Builder {
         self
     }
 
+    /// The least `idle-time-out` that a client may announce, 10 s by default.
+    pub fn shortest_idle_timeout(mut self, timeout: Duration) -> Self {
+        self.switches.shortest_idle_timeout = timeout;
+        self
+    }
+
+    /// Makes every exchange take this much longer, the TCP and TLS handshakes included.
+    pub fn round_trip(mut self, time: Duration) -> Self {
+        self.round_trip = time;
+        self
+    }
+
+    /// Throttles senders beyond 1 MB or 1,000 events a second for each unit. By default there is no quota.
+    pub fn throughput_units(mut self, units: u32) -> Self {
+        self.throughput_units = Some(units);
+        self
+    }
+
+    /// Gives sequence numbers an epoch, which [`Emulator::fail_over`] raises.
+    pub fn geo_replicated(mut self) -> Self {
+        self.epoch = 0;
+        self
+    }
+
     /// Where the hub's transfer ids, delivery ids and delivery counts begin. Near `u32::MAX` they soon wrap.
     pub fn first_counter(mut self, first: u32) -> Self {
         self.switches.first_counter = first;
@@ -162,6 +196,7 @@ impl Builder {
                 *partitions,
                 self.retention,
                 self.created_at.unwrap_or(self.switches.now()),
+                self.epoch,
             )?));
         }
         let mut groups = vec!["$default".to_owned()];
@@ -174,6 +209,8 @@ impl Builder {
             groups: (!self.any_group).then_some(groups),
             credentials: Mutex::new(self.credentials.clone()),
             switches: Mutex::new(self.switches),
+            round_trip: self.round_trip,
+            ingress: self.throughput_units.map(|units| Ingress::new(units).into()),
             script: Mutex::default(),
             counters: Mutex::default(),
             peers: Mutex::default(),

@@ -1,6 +1,6 @@
 //! Turns a message that was sent into the event that is delivered, and reads it back.
 
-use hubcap_amqp::message::{self, sections};
+use hubcap_amqp::message::{self, section, sections};
 use hubcap_amqp::{Items, Malformed, Reader, Value, code, write};
 
 use crate::selector::Offsets;
@@ -54,12 +54,6 @@ impl StoredEvent {
     }
 }
 
-/// The encoded value of the first section of a kind.
-pub(crate) fn section(message: &[u8], wanted: u64) -> Option<&[u8]> {
-    let found = sections(message).flatten().find(|section| section.code >= wanted)?;
-    (found.code == wanted).then_some(found.value)
-}
-
 /// The key that a message is routed by. One that is not a string is ignored.
 pub(crate) fn partition_key(message: &[u8]) -> Option<&str> {
     match message::lookup(section(message, code::MESSAGE_ANNOTATIONS)?, message::PARTITION_KEY)? {
@@ -82,9 +76,13 @@ pub(crate) fn encode(out: &mut Vec<u8>, key: Option<&str>, body: &[u8]) {
     write::binary(out, body);
 }
 
+/// The epoch of a namespace without geo-replication.
+pub(crate) const NO_EPOCH: i32 = -1;
+
 /// What the hub adds to an event.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp {
+    pub epoch: i32,
     pub sequence_number: i64,
     /// Bytes stored in the partition before this event.
     pub position: i64,
@@ -160,7 +158,7 @@ impl<'a> Incoming<'a> {
                 }
             }
             write::symbol(out, message::SEQUENCE_EPOCH);
-            write::int(out, -1);
+            write::int(out, stamp.epoch);
             write::symbol(out, message::SEQUENCE_NUMBER);
             write::long(out, stamp.sequence_number);
             write::symbol(out, message::OFFSET);

@@ -1,6 +1,7 @@
 //! Faults that a test switches on while clients run.
 
 use std::iter::repeat_n;
+use std::ops::Range;
 use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -89,6 +90,11 @@ impl Emulator {
         self.namespace.order_all(&Order::Detach(links, error));
     }
 
+    /// Detaches links with no error, and gives `error` in the `end` of their sessions.
+    pub fn end_sessions(&self, links: Links, error: Refusal) {
+        self.namespace.order_all(&Order::EndSessions(links, error));
+    }
+
     /// Sends `close` on every connection, with an error or with none.
     pub fn close_connections(&self, error: Option<Refusal>) {
         self.namespace.order_all(&Order::Close(error));
@@ -123,6 +129,45 @@ impl Emulator {
     pub fn set_stalled(&self, hub: &str, partition: usize, stalled: bool) -> Result<(), Error> {
         self.hub(hub)?.with_partition(partition, |partition| partition.stalled = stalled)?;
         self.namespace.wake_all();
+        Ok(())
+    }
+
+    /// While set, the partition delivers nothing, and leaves attaches and `$management` reads unanswered.
+    pub fn set_offline(&self, hub: &str, partition: usize, offline: bool) -> Result<(), Error> {
+        self.hub(hub)?.with_partition(partition, |partition| partition.offline = offline)?;
+        self.set_stalled(hub, partition, offline)
+    }
+
+    /// Never delivers the events with these sequence numbers, as after compaction.
+    pub fn compact(&self, hub: &str, partition: usize, numbers: Range<i64>) -> Result<(), Error> {
+        self.hub(hub)?.with_partition(partition, |partition| partition.compacted = numbers)
+    }
+
+    /// Refuses the next `count` senders or receivers with `error`, such as [`Refusal::session_not_found`].
+    pub fn fail_attaches(&self, count: usize, error: Refusal) {
+        self.namespace.script.lock().attaches.extend(repeat_n(error, count));
+    }
+
+    /// While set, a receiver with a bad position is attached in full, and then detached.
+    pub fn set_late_position_errors(&self, late: bool) {
+        self.switch(|switches| switches.late_position_errors = late);
+    }
+
+    /// Rejects with `error` every send that holds `bytes`.
+    pub fn forbid_content(&self, bytes: impl Into<Vec<u8>>, error: Refusal) {
+        self.namespace.script.lock().forbidden = Some((bytes.into(), error));
+    }
+
+    /// Begins a new epoch, discards the newest `discarded` events of each partition, and detaches the hub's links.
+    pub fn fail_over(&self, hub: &str, discarded: usize) -> Result<(), Error> {
+        let mut state = self.hub(hub)?.state.lock();
+        self.detach(Links::Hub(hub.to_owned()), Some(Refusal::detach_forced()));
+        state.epoch += 1;
+        for partition in &mut state.partitions {
+            partition.readers.clear();
+            partition.log.epoch += 1;
+            partition.log.discard_newest(discarded);
+        }
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! One hub: its partitions, where a send goes, and what retention drops.
 
+use std::ops::Range;
+
 use parking_lot::Mutex;
 
 use crate::Error;
@@ -23,6 +25,10 @@ pub(crate) struct Partition {
     pub log: Log,
     pub readers: Vec<Attached>,
     pub stalled: bool,
+    /// Requests and attaches get no answer.
+    pub offline: bool,
+    /// Events that count, and are never delivered.
+    pub compacted: Range<i64>,
 }
 
 #[derive(Debug)]
@@ -37,6 +43,7 @@ pub(crate) struct HubState {
     pub created_at: i64,
     pub partitions: Vec<Partition>,
     pub offsets: Offsets,
+    pub epoch: i32,
     next_unkeyed: usize,
 }
 
@@ -47,11 +54,13 @@ impl HubState {
                 "a hub has 1 to {MAX_PARTITIONS} partitions, not {partitions}"
             )));
         }
-        let log = || Log::new(self.offsets);
+        let log = || Log::new(self.offsets, self.epoch);
         self.partitions.resize_with(partitions, || Partition {
             log: log(),
             readers: Vec::new(),
             stalled: false,
+            offline: false,
+            compacted: 0..0,
         });
         Ok(())
     }
@@ -65,8 +74,14 @@ impl HubState {
 }
 
 impl Hub {
-    pub fn new(name: String, partitions: usize, retention: Retention, now: i64) -> Result<Self, Error> {
-        let mut state = HubState { created_at: now, ..HubState::default() };
+    pub fn new(
+        name: String,
+        partitions: usize,
+        retention: Retention,
+        now: i64,
+        epoch: i32,
+    ) -> Result<Self, Error> {
+        let mut state = HubState { created_at: now, epoch, ..HubState::default() };
         state.grow_to(partitions)?;
         Ok(Self { name, state: Mutex::new(state), retention })
     }

@@ -45,18 +45,21 @@ pub(crate) struct Log {
     /// The memory that the kept events take.
     pub bytes: usize,
     pub offsets: Offsets,
+    /// That of the next event.
+    pub epoch: i32,
 }
 
 impl Log {
-    pub fn new(offsets: Offsets) -> Self {
+    pub fn new(offsets: Offsets, epoch: i32) -> Self {
         Self {
             entries: VecDeque::new(),
             chunks: VecDeque::new(),
             dropped_chunks: 0,
             next_position: 0,
-            last: Stamp { sequence_number: -1, position: -1, time: NEVER },
+            last: Stamp { epoch, sequence_number: -1, position: -1, time: NEVER },
             bytes: 0,
             offsets,
+            epoch,
         }
     }
 
@@ -82,7 +85,8 @@ impl Log {
     pub fn append(&mut self, event: &Incoming<'_>, now: i64) {
         // Searching by time needs times in order, even if the clock steps back.
         let time = now.max(self.last.time);
-        self.last = Stamp { sequence_number: self.end(), position: self.next_position, time };
+        self.last =
+            Stamp { epoch: self.epoch, sequence_number: self.end(), position: self.next_position, time };
         self.next_position += self.push(event, self.last) as i64;
     }
 
@@ -123,6 +127,19 @@ impl Log {
         self.dropped_chunks += unused;
     }
 
+    /// Discards up to `count` of the newest events, but never the oldest. Their numbers and offsets are used again.
+    pub fn discard_newest(&mut self, count: usize) {
+        for entry in self
+            .entries
+            .drain(self.entries.len().saturating_sub(count).max(1).min(self.entries.len())..)
+            .rev()
+        {
+            self.bytes -= entry.length as usize + size_of::<Entry>();
+            self.next_position = entry.stamp.position;
+        }
+        self.last = self.entries.back().map_or(self.last, |entry| entry.stamp);
+    }
+
     /// The sequence number of the first kept event that is not `before` the wanted one.
     pub fn search(&self, before: impl Fn(Stamp) -> bool) -> i64 {
         self.first() + self.entries.partition_point(|entry| before(entry.stamp)) as i64
@@ -140,7 +157,8 @@ impl Log {
 
     /// Spells every offset anew, so that no reader is given one that the hub would then refuse.
     pub fn respell(&mut self, offsets: Offsets) {
-        let mut respelled = Self { last: self.last, next_position: self.next_position, ..Self::new(offsets) };
+        let mut respelled =
+            Self { last: self.last, next_position: self.next_position, ..Self::new(offsets, self.epoch) };
         for (stamp, _, bytes) in self.read(0) {
             respelled.push(&Incoming::read(bytes).unwrap_or_default(), stamp);
         }

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use crate::auth::Credentials;
 use crate::faults::{Links, SendFate};
 use crate::hub::Hub;
+use crate::quota::Ingress;
 use crate::refusal::Refusal;
 
 /// What clients have done since the emulator started.
@@ -34,6 +35,10 @@ pub struct Counters {
     pub refused_put_tokens: u64,
     /// `$management` requests.
     pub management_requests: u64,
+    /// Those that were refused for coming faster than fifty a second.
+    pub throttled_management_requests: u64,
+    /// Connections that the client ended with `close`.
+    pub closes: u64,
     /// Complete sends, whatever became of them. A batch counts once.
     pub send_transfers: u64,
     /// Those that were rejected.
@@ -50,6 +55,7 @@ pub(crate) struct Switches {
     pub max_message_size: usize,
     pub ack_delay: Duration,
     pub idle_timeout: Duration,
+    pub shortest_idle_timeout: Duration,
     pub idle_sender_limit: Duration,
     pub idle_connection_limit: Duration,
     pub clock_skew_millis: i64,
@@ -57,6 +63,7 @@ pub(crate) struct Switches {
     pub busy: bool,
     pub withhold_credit: bool,
     pub silent: bool,
+    pub late_position_errors: bool,
 }
 
 impl Switches {
@@ -78,8 +85,11 @@ pub(crate) fn millis(duration: Duration) -> i64 {
 #[derive(Debug, Default)]
 pub(crate) struct Script {
     pub sends: VecDeque<SendFate>,
+    /// A send that holds these bytes is rejected, however often it comes.
+    pub forbidden: Option<(Vec<u8>, Refusal)>,
     pub put_tokens: VecDeque<Refusal>,
     pub management: VecDeque<Refusal>,
+    pub attaches: VecDeque<Refusal>,
 }
 
 /// Something that a connection is told to do.
@@ -89,6 +99,7 @@ pub(crate) enum Order {
     Silence,
     Close(Option<Refusal>),
     Detach(Links, Option<Refusal>),
+    EndSessions(Links, Refusal),
     Evict(u64, Refusal),
 }
 
@@ -112,6 +123,8 @@ pub(crate) struct Namespace {
     pub groups: Option<Vec<String>>,
     pub credentials: Mutex<Credentials>,
     pub switches: Mutex<Switches>,
+    pub round_trip: Duration,
+    pub ingress: Option<Mutex<Ingress>>,
     pub script: Mutex<Script>,
     pub counters: Mutex<Counters>,
     pub peers: Mutex<Vec<Weak<Peer>>>,
@@ -120,6 +133,11 @@ pub(crate) struct Namespace {
 impl Namespace {
     pub fn hub(&self, name: &str) -> Option<&Arc<Hub>> {
         self.hubs.iter().find(|hub| hub.name.eq_ignore_ascii_case(name))
+    }
+
+    pub fn is_offline(&self, hub: &str, partition: &str) -> bool {
+        self.hub(hub)
+            .is_some_and(|hub| hub.state.lock().find(partition).is_ok_and(|(_, partition)| partition.offline))
     }
 
     pub fn now(&self) -> i64 {

@@ -34,6 +34,11 @@ impl Refusal {
         )
     }
 
+    /// A passing fault that the service reports with the condition of a missing hub.
+    pub fn session_not_found() -> Self {
+        Self::new(NOT_FOUND, "The session channel '4' cannot be found in connection 'connection17'.")
+    }
+
     /// A link ended for maintenance.
     pub fn detach_forced() -> Self {
         Self::new(DETACH_FORCED, "The link is force detached by the broker.")
@@ -70,6 +75,13 @@ impl Refusal {
 
     pub(crate) fn auth_failed(description: impl Into<String>) -> Self {
         Self::new(AUTH_FAILED, description)
+    }
+
+    pub(crate) fn is_about_a_position(&self) -> bool {
+        matches!(
+            &*self.condition,
+            "com.microsoft:argument-error" | "com.microsoft:georeplication:invalid-offset"
+        )
     }
 
     /// The `status-code` of a `$cbs` or `$management` reply that carries this error.

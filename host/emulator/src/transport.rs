@@ -18,6 +18,7 @@ use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode, header::SEC_
 use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 
 use crate::connection::{Connection, Ending};
+use crate::distance;
 use crate::namespace::Namespace;
 
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -56,9 +57,25 @@ async fn serve_socket(socket: TcpStream, tls: TlsAcceptor, connection: Connectio
     socket.set_nodelay(true)?;
     let mut first = [0];
     timeout(HANDSHAKE_LIMIT, socket.peek(&mut first)).await??;
-    if first != [TLS_HANDSHAKE] {
-        return serve_stream(socket, connection).await;
+    let (tls, round_trip) = ((first == [TLS_HANDSHAKE]).then_some(tls), connection.namespace().round_trip);
+    if round_trip.is_zero() {
+        return serve_secured(socket, tls, connection).await;
     }
+    // TCP's own handshake takes a round trip.
+    sleep(round_trip).await;
+    let (reader, writer) = socket.into_split();
+    let (writer, relay) = distance::delay(writer, round_trip);
+    let (served, relayed) =
+        tokio::join!(serve_secured(tokio::io::join(reader, writer), tls, connection), relay);
+    served.and(relayed)
+}
+
+async fn serve_secured(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    tls: Option<TlsAcceptor>,
+    connection: Connection,
+) -> io::Result<()> {
+    let Some(tls) = tls else { return serve_stream(socket, connection).await };
     let stream = timeout(HANDSHAKE_LIMIT, tls.accept(socket)).await??;
     connection.namespace().counters.lock().tls_connections += 1;
     serve_stream(stream, connection).await

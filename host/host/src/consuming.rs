@@ -52,6 +52,7 @@ impl Connector {
             max_batch_size: settings.max_batch_size,
             max_wait: seconds(settings.max_wait_secs),
             prefetch: settings.prefetch,
+            reports_end: false,
             budget: self.0.memory.input(),
         };
         let (connector, source) = (self.clone(), Arc::new(source));

@@ -52,6 +52,7 @@ async fn first_event(
         max_batch_size: 1,
         max_wait: std::time::Duration::ZERO,
         prefetch: 1,
+        reports_end: false,
         budget: hubcap_client::Budget::new(4 << 20),
     };
     let mut receiver = hub.client.receiver(partition, &from, &options).await?;

@@ -120,6 +120,7 @@ impl PartitionContext {
         let letter = |event: Event<'_>, refusal: Refusal| DeadLetter {
             partition: self.partition.clone(),
             sequence_number: event.sequence_number(),
+            epoch: event.row().epoch(),
             offset: event.offset().to_owned(),
             enqueued_time: event.enqueued_time(),
             hub_created_at: self.hub_created_at,

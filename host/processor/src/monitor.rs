@@ -5,17 +5,18 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use hubcap_client::PartitionInfo;
+use hubcap_client::{EventBatch, PartitionInfo};
+use hubcap_error::Error;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::consumer::Shared;
 use crate::health::{Part, PartitionHealth, PartitionState};
+use crate::partition::Task;
 
-/// The service allows fifty reads a second for a whole group.
-const TIME_PER_READ: Duration = Duration::from_millis(40);
-const FREE_READS: usize = 32;
+/// The service allows fifty reads a second for a whole group. These take thirty, and those of the hub seven.
+const TIME_PER_PARTITION_READ: Duration = Duration::from_millis(33);
+const TIME_PER_HUB_READ: Duration = Duration::from_millis(150);
 
 /// The first look comes soon, so that lag is known early, but after the first events.
 const FIRST_LOOK: Duration = Duration::from_millis(500);
@@ -24,7 +25,7 @@ pub(crate) async fn run(shared: &Shared, grew: &Notify) -> Infallible {
     tokio::time::sleep(shared.parts.watchdog.min(FIRST_LOOK)).await;
     tokio::select! {
         never = watch_hub(shared, grew) => never,
-        never = watch_partitions(shared) => never,
+        never = measure_rates(shared) => never,
     }
 }
 
@@ -46,15 +47,14 @@ async fn watch_hub(shared: &Shared, grew: &Notify) -> Infallible {
             }
             Err(error) => tracker.report(&error, PartitionState::Retrying),
         }
-        tokio::time::sleep(shared.parts.watchdog).await;
+        tokio::time::sleep(shared.parts.watchdog.max(TIME_PER_HUB_READ)).await;
     }
 }
 
-async fn watch_partitions(shared: &Shared) -> Infallible {
-    let (hub, mut counted) = (shared.registry.general.tracker(&Part::Hub), HashMap::new());
+async fn measure_rates(shared: &Shared) -> Infallible {
+    let mut counted = HashMap::new();
     loop {
-        let mut partitions = shared.registry.partitions();
-        for health in &partitions {
+        for health in shared.registry.partitions() {
             let mut position = health.position();
             if let Some((then, done)) =
                 counted.insert(health.id().to_owned(), (Instant::now(), position.events_done))
@@ -63,35 +63,81 @@ async fn watch_partitions(shared: &Shared) -> Infallible {
                     (position.events_done - done) as f64 / then.elapsed().as_secs_f64();
             }
         }
-        partitions.retain(|health| health.position().is_read_here);
-        let look = async |health: &PartitionHealth| {
-            let tracker = health.tracker(&Part::Hub);
-            match shared.parts.source.partition_info(health.id()).await {
-                Ok(info) => {
-                    // On a wide hub the other request may be queued behind these.
-                    if !hub.is_failing() {
-                        hub.restart_wait();
-                    }
-                    tracker.succeeded();
-                    observe(health, info);
-                }
-                Err(error) if health.position().is_read_here => {
-                    tracker.report(&error, PartitionState::Retrying)
-                }
-                Err(_) => {}
-            }
-        };
-        join_all(partitions.iter().map(look)).await;
-        let pace = TIME_PER_READ * partitions.len().saturating_sub(FREE_READS) as u32;
-        tokio::time::sleep(shared.parts.watchdog.max(pace)).await;
+        tokio::time::sleep(shared.parts.watchdog).await;
     }
 }
 
-fn observe(health: &PartitionHealth, info: PartitionInfo) {
-    {
-        let mut position = health.position();
-        let is_behind = !info.is_empty && Some(info.last_sequence_number) > position.done;
-        position.behind_since = position.behind_since.or(info.last_enqueued_time).filter(|_| is_behind);
+/// Each partition has its own loop, so one that is offline holds up no other. It returns only if a
+/// read to the end cannot learn where that is.
+pub(crate) async fn watch_partition(task: &Task) -> Error {
+    let (shared, health) = (&task.shared, task.health());
+    let (tracker, mut backoff) = (health.tracker(&Part::Hub), shared.parts.source.backoff());
+    if !task.needs_end() {
+        tokio::time::sleep(shared.parts.watchdog.min(FIRST_LOOK)).await;
     }
-    health.observed().send_replace(Some(info));
+    loop {
+        let period =
+            shared.parts.watchdog.max(TIME_PER_PARTITION_READ * shared.registry.partitions().len() as u32);
+        let is_reported = health.position().reported_at.is_some_and(|time| time.elapsed() < period);
+        let mut end = task.end.subscribe();
+        let look = match is_reported && !task.needs_end() {
+            true => Ok(None),
+            // On a wide hub, events usually bring the answer before this request has its turn.
+            false => tokio::select! {
+                info = shared.parts.source.partition_info(task.id()) => info.map(Some),
+                _ = end.changed() => Ok(None),
+            },
+        };
+        match look {
+            Ok(info) => {
+                tracker.succeeded();
+                info.into_iter().for_each(|info| observe(task, info));
+            }
+            Err(error) if task.needs_end() && (shared.parts.options.peek || !error.is_retryable()) => {
+                return error.into();
+            }
+            Err(error) => tracker.report(&error, PartitionState::Retrying),
+        }
+        tokio::time::sleep(if task.needs_end() { backoff.next_delay() } else { period }).await;
+    }
+}
+
+fn observe(task: &Task, info: PartitionInfo) {
+    note_lag(task.health(), &info);
+    task.learn_end(info.last_sequence_number);
+    task.health().observed().send_replace(Some(info));
+}
+
+/// Takes the partition's end from events that report it, which saves a request.
+pub(crate) fn observe_batch(task: &Task, batch: &EventBatch) {
+    let (Some((last, time)), Some(first)) = (batch.partition_end(), batch.get(0)) else { return };
+    task.learn_end(last);
+    task.health().position().reported_at = Some(Instant::now());
+    let known = task.health().observed().borrow().clone();
+    // Events may have waited in memory since a later look.
+    if known.as_ref().is_some_and(|known| known.last_sequence_number > last) {
+        return;
+    }
+    let beginning = known.filter(|known| !known.is_empty).map(|known| known.beginning_sequence_number);
+    let info = PartitionInfo {
+        id: task.id().to_owned(),
+        is_empty: false,
+        beginning_sequence_number: beginning.unwrap_or(first.sequence_number()),
+        last_sequence_number: last,
+        last_epoch: None,
+        last_offset: String::new(),
+        last_enqueued_time: Some(time),
+    };
+    note_lag(task.health(), &info);
+    // The reader counts changes to tell a stall, and this is none.
+    task.health().observed().send_if_modified(|observed| {
+        *observed = Some(info);
+        false
+    });
+}
+
+fn note_lag(health: &PartitionHealth, info: &PartitionInfo) {
+    let mut position = health.position();
+    let is_behind = !info.is_empty && Some(info.last_sequence_number) > position.done;
+    position.behind_since = position.behind_since.or(info.last_enqueued_time).filter(|_| is_behind);
 }

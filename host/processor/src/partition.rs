@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hubcap_error::Error;
 use hubcap_store::Checkpoint;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::ack::Abandoned;
@@ -15,7 +16,7 @@ use crate::health::{Part, PartitionHealth};
 use crate::in_flight::{Entry, InFlight};
 use crate::progress::Progress;
 use crate::reader::{Reader, after};
-use crate::{PartitionContext, spans};
+use crate::{PartitionContext, monitor, spans};
 
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -36,8 +37,8 @@ pub(crate) enum End {
 pub(crate) struct Task {
     pub shared: Arc<Shared>,
     pub progress: Progress,
-    /// The last event to read.
-    pub end: Option<i64>,
+    /// With `until_end`: the last event to read, once that is known.
+    pub end: watch::Sender<Option<i64>>,
     /// Its checkpoint is only where `latest` was a moment ago.
     pub is_newly_pinned: bool,
     pub hub_known_since: Instant,
@@ -54,6 +55,17 @@ impl Task {
         &self.progress.health
     }
 
+    pub fn needs_end(&self) -> bool {
+        self.shared.parts.options.until_end && self.end.borrow().is_none()
+    }
+
+    /// The first answer is the end.
+    pub fn learn_end(&self, last: i64) {
+        if self.needs_end() {
+            self.end.send_replace(Some(last));
+        }
+    }
+
     pub fn note_attached(&self) {
         self.any_attached.store(true, Ordering::Relaxed);
     }
@@ -65,10 +77,11 @@ impl Task {
     pub async fn run(&self) -> End {
         self.health().position().is_read_here = true;
         let end = tokio::select! {
-            biased;
-            () = self.progress.lease.lapsed() => End::Lost,
-            end = self.stream_and_store() => end,
-        };
+                    biased;
+                    () = self.progress.lease.lapsed() => End::Lost,
+                    end = self.stream_and_store() => end,
+        error = monitor::watch_partition(self) => End::Failed(error),
+                };
         match end {
             End::Failed(_) => {}
             // So that evictions in a row add up to a stall.
@@ -220,7 +233,10 @@ impl Task {
             }
         };
         drop(feeder);
-        reader.close().await;
+        // Nobody opens a finished partition again, so waiting for the detach would only cost a round trip.
+        if !matches!(end, End::Finished) {
+            reader.close().await;
+        }
         end
     }
 

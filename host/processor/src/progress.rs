@@ -35,6 +35,7 @@ impl Progress {
         position.checkpoint = checkpoint.as_ref().and_then(|checkpoint| checkpoint.sequence_number);
         position.done = position.checkpoint;
         position.delivered = position.checkpoint;
+        position.nothing_up_to = None;
         *self.marks.lock() = Marks { done: checkpoint, ..Marks::default() };
     }
 

@@ -13,8 +13,16 @@ pub trait EventSource: Send + Sync + 'static {
     /// Where a partition begins and ends.
     async fn partition_info(&self, id: &str) -> Result<PartitionInfo, Error>;
 
-    /// Makes one attempt to open a link.
-    async fn receiver(&self, id: &str, from: &Position) -> Result<Box<dyn EventReceiver>, Error>;
+    /// Does ahead of time what the first link would wait for. A failure shows when that link is opened.
+    async fn prepare(&self) {}
+
+    /// Makes one attempt to open a link. With `reports_end`, batches say where the partition ends.
+    async fn receiver(
+        &self,
+        id: &str,
+        from: &Position,
+        reports_end: bool,
+    ) -> Result<Box<dyn EventReceiver>, Error>;
 
     /// The delays between attempts.
     fn backoff(&self) -> Backoff;
@@ -38,6 +46,12 @@ pub trait EventReceiver: Send + Sync {
     /// Whether it waits for the processor, and not for the hub.
     fn is_backed_up(&self) -> bool;
 
+    /// Asks the hub to say if it has nothing to deliver.
+    fn drain(&self);
+
+    /// Whether the hub has said so.
+    fn is_drained(&self) -> bool;
+
     /// Detaches, and waits until the hub has let go.
     async fn close(self: Box<Self>);
 }
@@ -60,8 +74,18 @@ impl EventSource for EventHub {
         self.client.partition_info(id).await
     }
 
-    async fn receiver(&self, id: &str, from: &Position) -> Result<Box<dyn EventReceiver>, Error> {
-        Ok(Box::new(self.client.receiver(id, from, &self.options).await?))
+    async fn prepare(&self) {
+        let _ = self.client.authorize(&self.options.group).await;
+    }
+
+    async fn receiver(
+        &self,
+        id: &str,
+        from: &Position,
+        reports_end: bool,
+    ) -> Result<Box<dyn EventReceiver>, Error> {
+        let options = ReceiveOptions { reports_end, ..self.options.clone() };
+        Ok(Box::new(self.client.receiver(id, from, &options).await?))
     }
 
     fn backoff(&self) -> Backoff {
@@ -89,6 +113,14 @@ impl EventReceiver for Receiver {
 
     fn is_backed_up(&self) -> bool {
         self.is_held_back() || self.buffered() > 0
+    }
+
+    fn drain(&self) {
+        Receiver::drain(self);
+    }
+
+    fn is_drained(&self) -> bool {
+        Receiver::is_drained(self)
     }
 
     async fn close(self: Box<Self>) {

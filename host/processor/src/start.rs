@@ -59,6 +59,14 @@ impl StartPosition {
         ids.iter().filter(|id| !is_pinned && !stored.contains_key(*id)).collect()
     }
 
+    /// Whether `partition` has anything for a reader with no checkpoint.
+    pub(crate) fn finds_events_in(self, partition: &PartitionInfo) -> bool {
+        match self {
+            Self::Time(time) if partition.last_enqueued_time < Some(time.as_millisecond()) => false,
+            _ => !partition.is_empty,
+        }
+    }
+
     /// `latest` was stored as checkpoints, so a partition without one was added later and is read whole.
     pub(crate) fn without_checkpoint(self) -> Position {
         match self {
@@ -76,7 +84,8 @@ pub fn first_available(partition: &PartitionInfo) -> i64 {
 /// The checkpoint after the last event of `partition`.
 pub fn end_of(partition: &PartitionInfo, hub: &HubInfo) -> Checkpoint {
     let mut checkpoint = Checkpoint::before_first(hub.created_at);
-    checkpoint.sequence_number = Some(partition.last_sequence_number);
+    (checkpoint.sequence_number, checkpoint.epoch) =
+        (Some(partition.last_sequence_number), partition.last_epoch);
     if !partition.is_empty {
         checkpoint.offset = Some(partition.last_offset.clone());
     }

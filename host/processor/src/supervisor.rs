@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use hubcap_client::PartitionInfo;
 
 use hubcap_store::{Ownership, Store, balance};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -68,6 +69,29 @@ where
     }
 }
 
+type Ends = HashMap<String, Option<i64>>;
+
+async fn look_at(shared: &Shared, ids: &[&String]) -> Result<Vec<PartitionInfo>, Error> {
+    let look =
+        || async { Ok(try_join_all(ids.iter().map(|id| shared.parts.source.partition_info(id))).await?) };
+    starting(shared, Part::Hub, look).await
+}
+
+/// A partition finds its own end as it starts to read, unless another instance may be the one that reads it.
+async fn find_ends(shared: &Shared, store: &dyn Store, ids: &[String]) -> Result<Ends, Error> {
+    if !store.is_shared() {
+        return Ok(ids.iter().map(|id| (id.clone(), None)).collect());
+    }
+    let partitions = look_at(shared, &Vec::from_iter(ids)).await?;
+    let stored = starting(shared, Part::Store, || store.checkpoints()).await?;
+    // A checkpoint still has to be held against the hub.
+    let has_work = |partition: &PartitionInfo| {
+        stored.contains_key(&partition.id) || shared.parts.start.finds_events_in(partition)
+    };
+    let end = |partition: PartitionInfo| (partition.id, Some(partition.last_sequence_number));
+    Ok(partitions.into_iter().filter(has_work).map(end).collect())
+}
+
 struct Supervisor {
     shared: Arc<Shared>,
     store: Arc<dyn Store>,
@@ -75,8 +99,8 @@ struct Supervisor {
     leases: HashMap<String, Arc<Lease>>,
     /// How often each partition's link was taken since this instance came to own it.
     evictions: HashMap<String, u32>,
-    /// With `until_end`: the last event of each partition that has not reached it.
-    ends: Option<HashMap<String, i64>>,
+    /// With `until_end`: each partition that has not reached its end, and that end if it is known.
+    ends: Option<Ends>,
     /// The partitions whose checkpoint this start made of `latest`, until they are first read.
     pinned: Vec<String>,
     hub_created_at: Option<i64>,
@@ -90,8 +114,9 @@ impl Supervisor {
     async fn new(shared: &Arc<Shared>) -> Result<Self, Error> {
         let ConsumerParts { source, scope, options, start, .. } = &shared.parts;
         let hub_known_since = Instant::now();
-        let mut info =
-            starting(shared, Part::Hub, || async { Ok(shared.hub_info(hub_known_since).await?) }).await?;
+        let ask =
+            || async { Ok(tokio::try_join!(shared.hub_info(hub_known_since), source.prepare().map(Ok))?.0) };
+        let mut info = starting(shared, Part::Hub, ask).await?;
         if let Some(id) = options.partitions.iter().find(|id| !info.partition_ids.contains(id)) {
             let known = info.partition_ids.join(", ");
             return Err(Error::refused(format!(
@@ -101,30 +126,17 @@ impl Supervisor {
         }
         info.partition_ids.retain(|id| options.partitions.is_empty() || options.partitions.contains(id));
         let store = starting(shared, Part::Store, || shared.parts.store.open(&info)).await?;
-        let needs_ends = options.until_end || *start == StartPosition::Latest;
-        let ids = info.partition_ids.iter().filter(|_| needs_ends);
-        let look = || async { Ok(try_join_all(ids.clone().map(|id| source.partition_info(id))).await?) };
-        let partitions = starting(shared, Part::Hub, look).await?;
-        let pinned = match start {
-            StartPosition::Latest => {
-                starting(shared, Part::Store, || pin_latest(&*store, &info, &partitions)).await?
-            }
-            _ => Vec::new(),
-        };
-        let mut ends = None;
-        if options.until_end {
+        let mut pinned = Vec::new();
+        if *start == StartPosition::Latest {
             let stored = starting(shared, Part::Store, || store.checkpoints()).await?;
-            let has_work = |partition: &&PartitionInfo| match start {
-                // Its checkpoint still has to be held against the hub.
-                _ if stored.contains_key(&partition.id) => true,
-                StartPosition::Time(time) if partition.last_enqueued_time < Some(time.as_millisecond()) => {
-                    false
-                }
-                _ => !partition.is_empty,
-            };
-            let end = |partition: &PartitionInfo| (partition.id.clone(), partition.last_sequence_number);
-            ends = Some(partitions.iter().filter(has_work).map(end).collect());
+            let partitions =
+                look_at(shared, &start.partitions_to_position(&info.partition_ids, &stored)).await?;
+            pinned = starting(shared, Part::Store, || pin_latest(&*store, &info, &partitions)).await?;
         }
+        let ends = match options.until_end {
+            true => Some(find_ends(shared, &*store, &info.partition_ids).await?),
+            false => None,
+        };
         shared.registry.learn(&info.partition_ids);
         Ok(Self {
             shared: shared.clone(),
@@ -284,7 +296,7 @@ impl Supervisor {
         }
         let end = match &self.ends {
             Some(ends) if !ends.contains_key(id) => return,
-            ends => ends.as_ref().and_then(|ends| ends.get(id).copied()),
+            ends => ends.as_ref().and_then(|ends| *ends.get(id)?),
         };
         let lease = Arc::<Lease>::default();
         lease.extend(deadline);
@@ -293,7 +305,7 @@ impl Supervisor {
         let task = Task {
             shared: self.shared.clone(),
             progress: Progress { store, partition, health, lease, marks: Default::default() },
-            end,
+            end: watch::Sender::new(end),
             is_newly_pinned: self.pinned.extract_if(.., |pinned| pinned == id).count() > 0,
             hub_known_since: self.hub_known_since,
             any_attached: self.any_attached.clone(),
@@ -307,9 +319,9 @@ impl Supervisor {
     async fn notice_ends_reached_elsewhere(&mut self) -> Result<(), Error> {
         let Some(ends) = self.ends.as_mut().filter(|_| self.store.is_shared()) else { return Ok(()) };
         let stored = self.store.checkpoints().await?;
-        let reached = |id: &String, end: i64| {
+        let reached = |id: &String, end: Option<i64>| {
             stored.get(id).is_some_and(|checkpoint| {
-                !checkpoint.predates(self.hub_created_at) && checkpoint.sequence_number >= Some(end)
+                !checkpoint.predates(self.hub_created_at) && checkpoint.sequence_number >= end
             })
         };
         ends.retain(|id, end| self.leases.contains_key(id) || !reached(id, *end));

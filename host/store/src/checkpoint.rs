@@ -10,6 +10,8 @@ const CLOCK_SLACK_MS: i64 = 5000;
 pub struct Checkpoint {
     /// Absent only in what another processor wrote.
     pub sequence_number: Option<i64>,
+    /// The epoch of that number, in a geo-replicated namespace. After a failover, numbers may recur in a later epoch.
+    pub epoch: Option<i32>,
     /// Opaque text. Absent only in what another processor wrote.
     pub offset: Option<String>,
     /// When the hub was made, in Unix milliseconds, to tell it from a later hub of the same name.
@@ -55,7 +57,11 @@ impl Checkpoint {
     pub(crate) fn is_ahead_of(&self, next: &Self) -> bool {
         match (self.hub_created_at, next.hub_created_at) {
             (Some(stored), Some(next)) if stored != next => stored > next,
-            _ => self.reset_at > next.reset_at || self.sequence_number > next.sequence_number,
+            _ if self.reset_at > next.reset_at => true,
+            _ if self.epoch.is_some() && next.epoch.is_some() => {
+                (self.epoch, self.sequence_number) > (next.epoch, next.sequence_number)
+            }
+            _ => self.sequence_number > next.sequence_number,
         }
     }
 

@@ -36,6 +36,8 @@ struct Holder {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Stored {
     sequence_number: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    epoch: Option<i32>,
     offset: Option<String>,
     hub_created_at: Option<i64>,
     reset_at: Option<i64>,
@@ -127,14 +129,14 @@ impl Ledger for Files {
 
     fn read(&self, partition: &str) -> Result<Option<Checkpoint>, Error> {
         let name = file_name(partition);
-        let Some(Stored { sequence_number, offset, hub_created_at, reset_at, read_from, written_at }) =
+        let Some(Stored { sequence_number, epoch, offset, hub_created_at, reset_at, read_from, written_at }) =
             self.load(&name)?
         else {
             return Ok(None);
         };
         let written_at = written_at.and_then(|millis| UNIX_EPOCH.checked_add(Duration::from_millis(millis)));
         let checkpoint =
-            Checkpoint { sequence_number, offset, hub_created_at, reset_at, read_from, written_at };
+            Checkpoint { sequence_number, epoch, offset, hub_created_at, reset_at, read_from, written_at };
         if !checkpoint.has_position() {
             return Err(format::damaged(&self.folder.place(&name), "it holds no position"));
         }
@@ -143,11 +145,12 @@ impl Ledger for Files {
 
     fn write(&self, partition: &str, checkpoint: Checkpoint) -> Result<(), Error> {
         self.holder()?;
-        let Checkpoint { sequence_number, offset, hub_created_at, reset_at, read_from, written_at } =
+        let Checkpoint { sequence_number, epoch, offset, hub_created_at, reset_at, read_from, written_at } =
             checkpoint;
         let written_at =
             written_at.and_then(|time| time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok());
-        let stored = Stored { sequence_number, offset, hub_created_at, reset_at, read_from, written_at };
+        let stored =
+            Stored { sequence_number, epoch, offset, hub_created_at, reset_at, read_from, written_at };
         self.folder.write(&file_name(partition), &format::encode(&stored)?)
     }
 

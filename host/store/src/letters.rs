@@ -24,6 +24,9 @@ pub struct DeadLetter {
     pub partition: String,
     /// The event's sequence number.
     pub sequence_number: i64,
+    /// The epoch of that number, in a geo-replicated namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<i32>,
     /// The event's offset.
     pub offset: String,
     /// When the hub took the event, in Unix milliseconds.
@@ -99,8 +102,8 @@ impl Group {
 
 /// A partition of one hub, by the hub's creation time.
 type Stream = (String, Option<i64>);
-/// Letters of one stream, by sequence number and target.
-type Batch<'a> = BTreeMap<(i64, Option<String>), &'a DeadLetter>;
+/// Letters of one stream, by sequence number, epoch and target.
+type Batch<'a> = BTreeMap<(i64, Option<i32>, Option<String>), &'a DeadLetter>;
 
 /// The groups of a stream that may hold a letter after `floor`.
 #[derive(Default)]
@@ -127,7 +130,7 @@ impl<S: Backend> Letters<S> {
         let mut batches: BTreeMap<Stream, Batch<'_>> = BTreeMap::new();
         for letter in letters {
             let batch = batches.entry((letter.partition.clone(), letter.hub_created_at)).or_default();
-            batch.entry((letter.sequence_number, letter.target.clone())).or_insert(letter);
+            batch.entry((letter.sequence_number, letter.epoch, letter.target.clone())).or_insert(letter);
         }
         for (stream, batch) in batches {
             self.add_batch(stream, batch).await?;
@@ -152,7 +155,7 @@ impl<S: Backend> Letters<S> {
         };
         for group in recent.groups.iter().filter(|group| group.first <= last && first <= group.last) {
             for stored in self.read(&group.id()).await? {
-                batch.remove(&(stored.sequence_number, stored.target));
+                batch.remove(&(stored.sequence_number, stored.epoch, stored.target));
             }
         }
         if let Some((first, last)) = range(&batch) {

@@ -76,6 +76,24 @@ fn a_crash_a_lost_reply_and_a_new_hub_each_leave_every_event_once() {
 }
 
 #[test]
+fn events_that_reuse_numbers_after_a_failover_get_their_rows() {
+    for has_checkpoint in [true, false] {
+        let rig = Rig::on(hubcap_emulator::Emulator::builder().geo_replicated(), 1);
+        rig.deliver("", LOCAL);
+        let mut lake = Lake::of(&rig);
+        rig.append_ids(0..10);
+        rig.run_to_end();
+        if !has_checkpoint {
+            forget_checkpoints(&rig);
+        }
+        rig.hub.fail_over("readings", 4).unwrap();
+        rig.append_ids(10..16);
+        rig.run_to_end();
+        assert_eq!(lake.ids(), Vec::from_iter(0..16));
+    }
+}
+
+#[test]
 fn a_former_owner_whose_commit_comes_late_adds_nothing() {
     let rig = Rig::new(1);
     let mut lake = Lake::of(&rig);

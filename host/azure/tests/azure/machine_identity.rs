@@ -146,6 +146,29 @@ fn the_chain_ends_with_managed_identity_and_then_the_cli() {
     let token = machine.sign_in(json!({ "tenant_id": "plant" }), &unassigned);
     assert_eq!(token, format!("az account get-access-token -o json --scope {SCOPE} --tenant plant"));
 
-    machine.endpoint.reply_next(Reply::new(503, ""));
+    (0..6).for_each(|_| machine.endpoint.reply_next(Reply::new(503, "")));
     assert!(machine.sign_in(json!({}), &[]).starts_with("Retry"));
+}
+
+#[test]
+fn a_managed_identity_is_asked_again_after_a_passing_fault() {
+    for statuses in [[404, 410], [429, 500]] {
+        let machine = Machine::new();
+        statuses.into_iter().for_each(|status| machine.endpoint.reply_next(Reply::new(status, "")));
+        let token = machine.sign_in(json!({}), &[]);
+        assert_eq!(token, machine.endpoint.tokens().issued()[0].token);
+    }
+}
+
+#[test]
+fn under_workload_identity_a_managed_identity_uses_the_federated_token() {
+    let machine = Machine::new();
+    machine.entra.set_federated_token("from-kubernetes");
+    let federated = machine.write("token", "from-kubernetes");
+    let token = machine.sign_in(
+        json!({ "auth": "managed_identity", "client_id": Entra::CLIENT_ID, "cloud": "china" }),
+        &[("AZURE_TENANT_ID", Entra::TENANT_ID), ("AZURE_FEDERATED_TOKEN_FILE", &federated)],
+    );
+    assert!(machine.entra.tokens().is_valid(&token, SCOPE), "{token}");
+    assert!(machine.endpoint.requests().is_empty());
 }

@@ -36,7 +36,9 @@ async fn query(
     columns: &[(&str, &str)],
 ) -> Outcome {
     let connector = global.load_with(|common| function(Query { common })).await?;
-    let result = connector.call(OWN_FUNCTION, Value::Null).await?;
+    let result = connector.call(OWN_FUNCTION, Value::Null).await;
+    connector.close().await;
+    let result = result?;
     if listing.json {
         return Ok(output::json(&result)?);
     }

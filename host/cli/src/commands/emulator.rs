@@ -12,7 +12,10 @@ pub async fn run(args: args::Emulator) -> Outcome {
     let builder = Emulator::builder()
         .port(args.port)
         .ack_delay(Duration::from_millis(args.ack_delay_ms.into()))
+        .round_trip(Duration::from_millis(args.round_trip_ms.into()))
         .retain_bytes((args.retention_mb as usize) << 20);
+    let builder =
+        args.throughput_units.into_iter().fold(builder, |builder, units| builder.throughput_units(units));
     let builder =
         args.hub.into_iter().fold(builder, |builder, (name, partitions)| builder.hub(name, partitions));
     let emulator = args.group.into_iter().fold(builder, |builder, group| builder.group(group)).start().await;

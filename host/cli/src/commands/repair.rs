@@ -12,32 +12,38 @@ use crate::{logging, output};
 
 pub async fn checkpoints(global: &Global, command: Checkpoints) -> Outcome {
     let connector = global.load().await?;
+    let outcome = on_checkpoints(&connector, command).await;
+    connector.close().await;
+    outcome
+}
+
+async fn on_checkpoints(connector: &Connector, command: Checkpoints) -> Outcome {
     let pipeline = match command {
         Checkpoints::Show { pipelines, listing } => {
-            return show(&connector, &select(&connector, &pipelines)?, &listing).await;
+            return show(connector, &select(connector, &pipelines)?, &listing).await;
         }
         Checkpoints::Reset { pipeline, to, partition_id } => {
-            let pipeline = only(&connector, pipeline)?;
-            checkpoints::reset(&connector, &pipeline, to, &partition_id).await?;
+            let pipeline = only(connector, pipeline)?;
+            checkpoints::reset(connector, &pipeline, to, &partition_id).await?;
             pipeline
         }
         Checkpoints::Move { old, new } => {
             let Moved { checkpoints, dead_letters, tables } =
-                rename::move_state(&connector, &old, &new).await?;
+                rename::move_state(connector, &old, &new).await?;
             logging::say(format_args!(
                 "Moved {checkpoints} checkpoints, {dead_letters} dead letters and the positions in {tables} tables."
             ));
             new
         }
         Checkpoints::Import { pipeline, container, prefix } => {
-            let pipeline = only(&connector, pipeline)?;
+            let pipeline = only(connector, pipeline)?;
             let count =
-                checkpoints::import(&connector, &pipeline, container.as_deref(), prefix.as_deref()).await?;
+                checkpoints::import(connector, &pipeline, container.as_deref(), prefix.as_deref()).await?;
             logging::say(format_args!("Imported the checkpoints of {count} partitions."));
             pipeline
         }
     };
-    show(&connector, &[pipeline], &Listing { json: false }).await
+    show(connector, &[pipeline], &Listing { json: false }).await
 }
 
 async fn show(connector: &Connector, pipelines: &[String], listing: &Listing) -> Outcome {

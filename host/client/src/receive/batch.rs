@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use hubcap_amqp::message::{lookup, section};
 use hubcap_amqp::table::Received;
-use hubcap_amqp::{Event, Events};
+use hubcap_amqp::{Event, Events, code};
 
 use super::chunk::Chunk;
 use super::link::Link;
@@ -56,6 +57,13 @@ impl EventBatch {
     /// The rows, to give a position to a message that came without one.
     pub fn rows_mut(&mut self) -> &mut [Received] {
         &mut self.chunk.rows
+    }
+
+    /// The sequence number and enqueued time of the partition's newest event, if the receiver asked for them.
+    pub fn partition_end(&self) -> Option<(i64, i64)> {
+        let annotations = section(self.iter().next_back()?.message(), code::DELIVERY_ANNOTATIONS)?;
+        let number = |name: &[u8]| lookup(annotations, name)?.integer();
+        number(b"last_enqueued_sequence_number").zip(number(b"last_enqueued_time_utc"))
     }
 
     /// How many events there are.

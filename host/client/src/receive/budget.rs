@@ -1,154 +1,157 @@
 //! One limit in bytes for all receivers.
 //!
-//! Half is split evenly, so that no partition starves. The other half is lent to those with a
-//! backlog. On a wide hub they borrow in turns, so that each still reads in large batches.
+//! A quarter is split evenly, so that no partition starves. The rest is a pool that the busy links share.
+//! Where a share is less than one event, links borrow in turns.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::FRAME_BYTES;
-
-/// A grant is this part of what is lent.
-const GRANT_SHARES: usize = 6;
-/// With more accounts than this, an even share is far below a grant.
-const UNCROWDED_ACCOUNTS: usize = 16;
-/// Loans come back sooner than this when the processor is what holds reading back.
-const GRANT_TIMEOUT: Duration = Duration::from_millis(5);
+/// Links open together, so the first to be busy must leave some of the pool for the next.
+const FEWEST_SHARES: usize = 4;
+/// The largest event of the Standard tier, with its metadata.
+const USUAL_LARGEST_EVENT: usize = 1088 << 10;
 
 /// Memory for events that have been asked for, or have arrived and are not yet dropped.
 ///
-/// One receiver at a time may go beyond it, to finish an event that is larger than what is left.
+/// Events that are larger than expected may exceed it by a quarter and 1 MiB. One receiver at a time may
+/// go beyond that, for one event.
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Shared>);
 
 #[derive(Debug, Default)]
 struct Shared {
     ledger: Mutex<Ledger>,
-    /// Waiters queue on this lock. True if the last wait for memory timed out.
-    is_jammed: tokio::sync::Mutex<bool>,
+    /// Those who wait for a turn queue on this lock.
+    line: tokio::sync::Mutex<()>,
     room_made: Notify,
 }
 
 #[derive(Debug, Default)]
 struct Ledger {
-    half: usize,
+    total: usize,
     accounts: usize,
+    busy: usize,
+    /// What accounts have reserved beyond their floors.
     lent: usize,
-    issued: u64,
-    /// The accounts that wait to finish an event. The first may overdraw.
-    finishing: VecDeque<u64>,
+    is_overdrawn: bool,
 }
 
 impl Ledger {
-    fn has_room_for_grant(&self) -> bool {
-        self.lent + self.half / GRANT_SHARES <= self.half
+    fn floor(&self) -> usize {
+        self.total / 4 / self.accounts.max(1)
+    }
+
+    fn pool(&self) -> usize {
+        self.total - self.total / 4
     }
 }
 
 impl Budget {
     /// A budget of `bytes`. Clones share it.
     pub fn new(bytes: usize) -> Self {
-        let ledger = Ledger { half: bytes / 2, ..Ledger::default() };
+        let ledger = Ledger { total: bytes, ..Ledger::default() };
         Self(Arc::new(Shared { ledger: ledger.into(), ..Shared::default() }))
     }
 
-    /// Waits in line until a [`Loan::Grant`] can be made, and tells `borrow` whether it can. While a distant
-    /// hub, a slow sink or quiet partitions keep the loans, nobody waits.
-    pub(super) async fn wait_for_grant(&self, borrow: impl FnOnce(bool)) {
-        let mut is_jammed = self.0.is_jammed.lock().await;
-        let has_room = || self.0.ledger.lock().has_room_for_grant();
-        let room = async {
-            while !has_room() {
-                self.0.room_made.notified().await;
-            }
-        };
-        *is_jammed = !has_room() && (*is_jammed || tokio::time::timeout(GRANT_TIMEOUT, room).await.is_err());
-        borrow(!*is_jammed);
+    /// Waits in line, and then until `take_turn` says that it is done.
+    pub(super) async fn wait_in_line(&self, take_turn: impl Fn() -> bool) {
+        let _first = self.0.line.lock().await;
+        while !take_turn() {
+            self.0.room_made.notified().await;
+        }
     }
 
     pub(super) fn account(&self) -> Account {
-        let mut ledger = self.0.ledger.lock();
-        ledger.accounts += 1;
-        ledger.issued += 1;
-        Account { budget: self.clone(), id: ledger.issued, borrowed: 0, is_finishing: false }
+        self.0.ledger.lock().accounts += 1;
+        Account { budget: self.clone(), reserved: 0, borrowed: 0, is_busy: false, has_overdraft: false }
     }
 }
 
-/// How much of the half that is lent a receiver may draw on.
-#[derive(Clone, Copy)]
-pub(super) enum Loan {
-    None,
-    /// A window of large events is all used, and a short one moves them as fast.
-    Third,
-    /// Each small event takes a whole frame of the window, so most of what is lent stays unused.
-    All,
-    /// Enough for one batch of small events.
-    Grant,
-}
-
+/// One link's part of a budget.
 #[derive(Debug)]
 pub(super) struct Account {
     budget: Budget,
-    id: u64,
+    reserved: usize,
     borrowed: usize,
-    is_finishing: bool,
+    is_busy: bool,
+    has_overdraft: bool,
 }
 
 impl Account {
-    /// Keeps the `committed` bytes, and returns how much of `wanted` may be used in all.
-    pub fn resize(&mut self, committed: usize, wanted: usize, loan: Loan) -> usize {
-        let mut ledger = self.budget.0.ledger.lock();
-        let share = (ledger.half / ledger.accounts.max(1)).max(2 * FRAME_BYTES);
-        let had_room = ledger.has_room_for_grant();
+    pub fn reserved(&self) -> usize {
+        self.reserved
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.is_busy
+    }
+
+    /// Only a busy account has a share of the pool.
+    pub fn set_busy(&mut self, is_busy: bool) {
+        if std::mem::replace(&mut self.is_busy, is_busy) != is_busy {
+            let mut ledger = self.budget.0.ledger.lock();
+            ledger.busy = if is_busy { ledger.busy + 1 } else { ledger.busy - 1 };
+        }
+    }
+
+    /// Reserves what `plan` returns. It is given the most that the account may ask for now.
+    pub fn plan(&mut self, plan: impl FnOnce(usize) -> usize) {
+        let shared = self.budget.0.clone();
+        let mut ledger = shared.ledger.lock();
+        let has_line = shared.line.try_lock().is_err();
+        let fair = ledger.pool() / ledger.busy.max(ledger.accounts.min(FEWEST_SHARES)).max(1);
+        let free = (ledger.pool() + self.borrowed).saturating_sub(ledger.lent);
+        let share = if self.is_busy && !has_line { fair.min(free) } else { 0 };
+        let bytes = plan(ledger.floor() + share);
+        self.reserve(&mut ledger, bytes);
+    }
+
+    /// Reserves `bytes` for one event that is yet to be asked for, if there is room.
+    pub fn take_turn(&mut self, bytes: usize) -> bool {
+        self.try_reserve(bytes, false, true)
+    }
+
+    /// Makes the reservation cover `bytes` that have arrived, if there is room.
+    pub fn cover(&mut self, bytes: usize, is_one_event: bool) -> bool {
+        bytes <= self.reserved || self.try_reserve(bytes, true, is_one_event)
+    }
+
+    fn try_reserve(&mut self, bytes: usize, has_arrived: bool, may_overdraw: bool) -> bool {
+        let shared = self.budget.0.clone();
+        let mut ledger = shared.ledger.lock();
+        let slack = if has_arrived { ledger.total / 4 + USUAL_LARGEST_EVENT } else { 0 };
+        let free = (ledger.pool() + slack + self.borrowed).saturating_sub(ledger.lent);
+        if bytes > ledger.floor() + free {
+            if !may_overdraw || (ledger.is_overdrawn && !self.has_overdraft) {
+                return false;
+            }
+            (ledger.is_overdrawn, self.has_overdraft) = (true, true);
+        }
+        self.reserve(&mut ledger, bytes);
+        true
+    }
+
+    fn reserve(&mut self, ledger: &mut Ledger, bytes: usize) {
+        let (before, beyond_floor) =
+            ((ledger.lent, ledger.is_overdrawn), bytes.saturating_sub(ledger.floor()));
         ledger.lent -= self.borrowed;
-        let lendable = match loan {
-            Loan::None => 0,
-            Loan::Third => ledger.half / 3,
-            Loan::All => ledger.half,
-            Loan::Grant => ledger.half.min(ledger.lent + ledger.half / GRANT_SHARES),
-        };
-        let spare = lendable.saturating_sub(ledger.lent);
-        let allowed = wanted.min(share + spare).max(committed);
-        self.borrowed = allowed.saturating_sub(share);
+        if self.has_overdraft && (beyond_floor == 0 || ledger.lent + beyond_floor <= ledger.pool()) {
+            (ledger.is_overdrawn, self.has_overdraft) = (false, false);
+        }
+        (self.reserved, self.borrowed) = (bytes, if self.has_overdraft { 0 } else { beyond_floor });
         ledger.lent += self.borrowed;
-        if !had_room && ledger.has_room_for_grant() {
+        if ledger.lent < before.0 || ledger.is_overdrawn != before.1 {
             self.budget.0.room_made.notify_one();
         }
-        allowed
-    }
-
-    /// Whether there is room to lend, or else whether this account may overdraw now.
-    pub fn may_finish_event(&mut self) -> bool {
-        let mut ledger = self.budget.0.ledger.lock();
-        if ledger.lent >= ledger.half && !std::mem::replace(&mut self.is_finishing, true) {
-            ledger.finishing.push_back(self.id);
-        }
-        ledger.lent < ledger.half || ledger.finishing.front() == Some(&self.id)
-    }
-
-    pub fn end_overdraft(&mut self) {
-        if std::mem::take(&mut self.is_finishing) {
-            self.budget.0.ledger.lock().finishing.retain(|id| *id != self.id);
-        }
-    }
-
-    pub fn is_crowded(&self) -> bool {
-        self.budget.0.ledger.lock().accounts > UNCROWDED_ACCOUNTS
-    }
-
-    pub fn is_borrowing(&self) -> bool {
-        self.borrowed > 0
     }
 }
 
 impl Drop for Account {
     fn drop(&mut self) {
-        self.end_overdraft();
-        self.resize(0, 0, Loan::None);
+        self.set_busy(false);
+        self.plan(|_| 0);
         self.budget.0.ledger.lock().accounts -= 1;
     }
 }

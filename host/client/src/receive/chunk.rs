@@ -3,13 +3,11 @@
 use hubcap_amqp::table::Received;
 use parking_lot::Mutex;
 
-use crate::FRAME_BYTES;
-
 /// A batch ends here, so that it stays in the processor's cache on its way through the guest.
 pub(super) const BATCH_BYTES: usize = 192 << 10;
 /// So few of these fit a batch that it can grow by exactly one at a time.
 const LARGE_EVENT_BYTES: usize = BATCH_BYTES / 4;
-const FULL_BUFFER_BYTES: usize = BATCH_BYTES + FRAME_BYTES;
+const FULL_BUFFER_BYTES: usize = BATCH_BYTES + (8 << 10);
 const SPARE_BUFFERS: usize = 24;
 
 /// Allocators give buffers of this size back to the system, and faulting them in again costs more than filling them.

@@ -7,10 +7,8 @@ use crate::performative::{HANDLE, begin, nulls, performative, terminus};
 
 const SELECTOR_FILTER: &str = "apache.org:selector-filter:string";
 const SELECTOR_DESCRIPTOR: u64 = 0x0000_468c_0000_0004;
-/// Nothing can arrive before the first `flow` gives credit, and that sets the real window.
-const OPENING_WINDOW: u32 = 256;
-
-pub(super) const OUTGOING_WINDOW: u32 = 1;
+const GEO_REPLICATION: &str = "com.microsoft:georeplication";
+const RUNTIME_METRIC: &str = "com.microsoft:enable-receiver-runtime-metric";
 
 pub(super) fn write(
     out: &mut Vec<u8>,
@@ -19,7 +17,7 @@ pub(super) fn write(
     from: &Position,
     options: &ReceiveOptions,
 ) {
-    begin(out, channel, OPENING_WINDOW, OUTGOING_WINDOW);
+    begin(out, channel);
     let name = uuid::Uuid::new_v4().to_string();
     performative(out, channel, code::ATTACH, |out| {
         write::string(out, &name);
@@ -29,7 +27,10 @@ pub(super) fn write(
         source(out, address, from);
         terminus(out, code::TARGET, &name);
         nulls(out, 5); // unsettled, incomplete-unsettled, initial-delivery-count, max-message-size, offered
-        write::symbol_array(out, ["com.microsoft:georeplication"]);
+        write::symbol_array(
+            out,
+            [GEO_REPLICATION].into_iter().chain(options.reports_end.then_some(RUNTIME_METRIC)),
+        );
         link_properties(out, options);
         14
     });

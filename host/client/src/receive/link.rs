@@ -1,33 +1,43 @@
 //! The protocol of one receiver and its session.
 
 use std::collections::VecDeque;
+use std::mem::{Discriminant, discriminant};
+use std::sync::Arc;
 
 use hubcap_amqp::frame::{self, Flow, Transfer};
-use hubcap_amqp::table::MAX_EVENT_BYTES;
-use hubcap_amqp::{Malformed, Reader, Value, code, write};
+use hubcap_amqp::table::{MAX_EVENT_BYTES, Received};
+use hubcap_amqp::{Malformed, Reader, Value, code};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::ReceiveOptions;
-use super::budget::{Account, Loan};
 use super::chunk::{BATCH_BYTES, Chunk};
-use super::handshake::OUTGOING_WINDOW;
+use super::credit::{Credit, Held};
 use crate::outbox::Frames;
-use crate::performative::{HANDLE, detach_and_end, field_after, performative};
+use crate::performative::{HANDLE, WINDOW, accept, detach_and_end, field_after};
 use crate::sessions::Protocol;
-use crate::{Error, ErrorKind, FRAME_BYTES};
+use crate::{Error, ErrorKind};
 
-/// How much to have waiting or on its way. More would not make reading faster.
-const READ_AHEAD_BYTES: usize = 768 << 10;
-/// Enough for an event of the Standard tier's size to come without a pause.
-const SHORTEST_WINDOW: usize = 160;
 /// An event past the limit is kept whole up to here, for its dead letter.
 const KEPT_BYTES: usize = 2 * MAX_EVENT_BYTES;
-const FRAMES_TO_FINISH: u32 = 64;
-const FIRST_GUESS_BYTES: usize = 64 << 10;
+
+/// What a link needs done that no frame brings about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Chore {
+    WaitForTurn,
+    CheckQuiet(Instant),
+}
+
+/// The state of a drain, which asks the hub to say when it has nothing to send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Drain {
+    None,
+    Asked,
+    Answered,
+}
 
 pub(super) struct Link {
     channel: u16,
     max_batch_size: usize,
-    prefetch: u32,
 
     is_attached: bool,
     is_closing: bool,
@@ -35,9 +45,9 @@ pub(super) struct Link {
     failure: Option<Error>,
 
     next_incoming_id: u32,
-    window: u32,
     delivery_count: u32,
-    credit: u32,
+    credit: Credit,
+    drain: Drain,
     /// The first and last of consecutive deliveries that the hub wants settled.
     unsettled: Option<(u32, u32)>,
 
@@ -48,31 +58,26 @@ pub(super) struct Link {
     full: VecDeque<Chunk>,
     full_weight: usize,
     full_events: usize,
-
-    account: Account,
     given_out: usize,
-    usual_event_bytes: usize,
-    /// Whether the hub keeps up with all that is asked of it.
-    has_backlog: bool,
-    last_grant: u32,
-    /// Set while it asks for nothing, because a backlog on a wide hub is read in turns.
-    awaits_grant: bool,
+
+    /// Told when there is a new kind of chore.
+    pub chore_changed: Arc<Notify>,
+    last_chore: Option<Discriminant<Chore>>,
 }
 
 impl Link {
-    pub fn new(channel: u16, options: &ReceiveOptions, account: Account) -> Self {
+    pub fn new(channel: u16, max_batch_size: usize, credit: Credit) -> Self {
         Self {
             channel,
-            max_batch_size: options.max_batch_size.max(1),
-            prefetch: options.prefetch.max(1),
+            max_batch_size: max_batch_size.max(1),
             is_attached: false,
             is_closing: false,
             has_ended: false,
             failure: None,
             next_incoming_id: 0,
-            window: 0,
             delivery_count: 0,
-            credit: 0,
+            credit,
+            drain: Drain::None,
             unsettled: None,
             begun: None,
             partial: Vec::new(),
@@ -80,12 +85,9 @@ impl Link {
             full: VecDeque::new(),
             full_weight: 0,
             full_events: 0,
-            account,
             given_out: 0,
-            usual_event_bytes: FIRST_GUESS_BYTES,
-            has_backlog: false,
-            last_grant: 0,
-            awaits_grant: false,
+            chore_changed: Arc::default(),
+            last_chore: None,
         }
     }
 
@@ -118,13 +120,12 @@ impl Link {
     #[inline]
     fn on_transfer(&mut self, transfer: Transfer, payload: &[u8], out: &mut Vec<u8>) {
         self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
-        self.window = self.window.saturating_sub(1);
-        if self.is_closing {
+        if !self.is_open() {
             return;
         }
         let mut first = self.begun.take().unwrap_or_else(|| {
             self.delivery_count = self.delivery_count.wrapping_add(1);
-            self.credit = self.credit.saturating_sub(1);
+            self.credit.spend(1);
             transfer
         });
         first.settled |= transfer.settled;
@@ -134,7 +135,7 @@ impl Link {
         }
         if transfer.more || !self.partial.is_empty() {
             if self.partial.is_empty() {
-                self.partial.reserve_exact(self.usual_event_bytes + FRAME_BYTES);
+                self.partial.reserve_exact(self.credit.event_bytes().max(2 * payload.len()));
             }
             let room = KEPT_BYTES.saturating_sub(self.partial.len());
             self.partial.extend_from_slice(payload.get(..room).unwrap_or(payload));
@@ -143,6 +144,7 @@ impl Link {
             self.begun = Some(first);
             return;
         }
+        self.credit.note_event(self.partial.len().max(payload.len()) + size_of::<Received>());
         if self.partial.is_empty() {
             self.filling.push(payload);
         } else {
@@ -160,13 +162,10 @@ impl Link {
     }
 
     fn on_flow(&mut self, flow: Flow, out: &mut Vec<u8>) {
-        if let (Some(_), Some(count)) = (flow.handle, flow.delivery_count) {
-            // A draining sender uses up credit by moving the count ahead.
-            let used = count.wrapping_sub(self.delivery_count);
-            if used <= self.credit {
-                self.credit -= used;
-                self.delivery_count = count;
-            }
+        // Otherwise the count may include deliveries that are still to come. Not every server repeats the drain flag.
+        if let (Drain::Asked, Some(count), Some(0)) = (self.drain, flow.delivery_count, flow.link_credit) {
+            self.credit.spend(u32::MAX);
+            (self.delivery_count, self.drain) = (count, Drain::Answered);
         }
         if flow.echo && !self.is_closing {
             self.write_flow(out);
@@ -185,110 +184,88 @@ impl Link {
     }
 
     fn settle(&mut self, out: &mut Vec<u8>) {
-        let Some((first, last)) = self.unsettled.take() else { return };
-        performative(out, self.channel, code::DISPOSITION, |out| {
-            write::boolean(out, true); // role: receiver
-            write::uint(out, first);
-            write::uint(out, last);
-            write::boolean(out, true); // settled
-            write::descriptor(out, code::ACCEPTED);
-            write::list(out, |_| 0);
-            5
-        });
+        if let Some((first, last)) = self.unsettled.take() {
+            accept(out, self.channel, first, last);
+        }
     }
 
-    fn ask_for_more(&mut self, out: &mut Vec<u8>) {
-        let is_small = self.usual_event_bytes < FRAME_BYTES;
-        let needs_grants = self.has_backlog && is_small && self.account.is_crowded();
-        // The wait begins only while there is a batch to take, since the receiver looks for it after taking one.
-        let may_wait = self.awaits_grant || self.buffered() > 0;
-        self.awaits_grant = needs_grants && may_wait && self.window == 0 && self.begun.is_none();
-        let loan = match (self.has_backlog && !needs_grants, is_small) {
-            (false, _) => Loan::None,
-            (true, false) => Loan::Third,
-            (true, true) => Loan::All,
-        };
-        self.top_up(loan, out);
+    fn held(&self) -> Held {
+        Held {
+            given_out: self.given_out,
+            waiting: self.full_weight + self.filling.weight(),
+            waiting_events: self.buffered(),
+            partial: self.partial.len(),
+        }
     }
 
-    /// Ends the wait for a turn, with one or with only its even share.
-    pub fn resume(&mut self, has_grant: bool, out: &mut Vec<u8>) {
-        self.awaits_grant = false;
-        self.top_up(if has_grant { Loan::Grant } else { Loan::None }, out);
+    fn is_open(&self) -> bool {
+        self.is_attached && !self.is_closing
     }
 
-    /// Tops up the credit, which counts events, and the window, which counts frames and so bounds bytes.
-    fn top_up(&mut self, loan: Loan, out: &mut Vec<u8>) {
-        let waiting = self.full_weight + self.filling.weight();
-        let held = self.given_out + waiting + self.partial.len();
-        if !self.is_attached || self.is_closing {
-            self.account.resize(held, held, Loan::None);
-            self.account.end_overdraft();
-            return;
-        }
-        let by_bytes = READ_AHEAD_BYTES.saturating_sub(waiting).div_ceil(self.usual_event_bytes);
-        let credit = (self.prefetch as usize).saturating_sub(self.buffered()).min(by_bytes);
-        let frames = credit.max(SHORTEST_WINDOW);
-        let committed = held + self.window as usize * FRAME_BYTES;
-        let allowed = self.account.resize(committed, held + frames * FRAME_BYTES, loan);
-        let mut window = ((allowed - held) / FRAME_BYTES) as u32;
-        if self.given_out + waiting == 0 && self.begun.is_none() {
-            self.account.end_overdraft();
-            window = window.max(1);
-        } else if self.given_out + waiting == 0
-            && window < FRAMES_TO_FINISH
-            && self.account.may_finish_event()
-        {
-            window = FRAMES_TO_FINISH;
-        }
-        if self.awaits_grant {
-            window = 0;
-        }
-        let credit = credit as u32;
-        let worth_a_frame = |now: u32, then: u32| then > now && now <= then / 2;
-        if worth_a_frame(self.window, window) || (window > 0 && worth_a_frame(self.credit, credit)) {
-            (self.window, self.credit) = (window, credit.max(self.credit));
-            self.last_grant = window.min(self.credit);
+    fn top_up(&mut self, out: &mut Vec<u8>) {
+        if self.is_closing {
+            self.credit.stop(self.held());
+        } else if self.is_attached && self.credit.top_up(self.held()) {
             self.write_flow(out);
         }
-        let committed = held + self.window as usize * FRAME_BYTES;
-        self.account.resize(committed, committed, Loan::None);
+        let chore = self.chore().as_ref().map(discriminant);
+        if chore.is_some() && chore != self.last_chore {
+            self.chore_changed.notify_one();
+        }
+        self.last_chore = chore;
     }
 
     fn write_flow(&self, out: &mut Vec<u8>) {
         let of_link = |number: u32| self.is_attached.then_some(number);
         let flow = Flow {
             next_incoming_id: Some(self.next_incoming_id),
-            incoming_window: self.window,
+            incoming_window: WINDOW,
             next_outgoing_id: 0,
-            outgoing_window: OUTGOING_WINDOW,
+            outgoing_window: WINDOW,
             handle: of_link(HANDLE),
             delivery_count: of_link(self.delivery_count),
-            link_credit: of_link(self.credit),
-            drain: false,
+            link_credit: of_link(self.credit.left()),
+            drain: self.drain == Drain::Asked,
             echo: false,
         };
         frame::write(out, frame::AMQP, self.channel, |out| flow.write(out));
     }
 
-    /// Narrows the window of a quiet partition to its even share.
-    pub fn give_back(&mut self, out: &mut Vec<u8>) {
-        self.has_backlog = false;
-        let was_open = std::mem::take(&mut self.window) > 0;
-        self.ask_for_more(out);
-        if was_open && self.window == 0 && !self.is_closing {
+    pub fn chore(&self) -> Option<Chore> {
+        // A link that holds something is topped up when that is dropped.
+        let needs_turn = self.is_open() && self.credit.left() == 0 && self.held().bytes() == 0;
+        if needs_turn { Some(Chore::WaitForTurn) } else { self.credit.quiet_at().map(Chore::CheckQuiet) }
+    }
+
+    /// Says whether the wait for a turn is over.
+    pub fn take_turn(&mut self, out: &mut Vec<u8>) -> bool {
+        if self.chore() == Some(Chore::WaitForTurn) && self.credit.take_turn() {
+            self.write_flow(out);
+            self.last_chore = None;
+        }
+        self.chore() != Some(Chore::WaitForTurn)
+    }
+
+    pub fn check_quiet(&mut self, now: Instant, out: &mut Vec<u8>) {
+        if self.credit.quiet_at().is_some_and(|time| time <= now) {
+            self.credit.become_quiet();
+            self.top_up(out);
+        }
+    }
+
+    /// Asks the hub to say if it has nothing to send. Credit is given again once it has.
+    pub fn drain(&mut self, out: &mut Vec<u8>) {
+        if self.is_open() && self.credit.left() > 0 {
+            self.drain = Drain::Asked;
             self.write_flow(out);
         }
     }
 
-    fn note_event_size(&mut self) {
-        self.usual_event_bytes = (self.filling.weight() / self.filling.rows.len().max(1)).max(1);
+    pub fn is_drained(&self) -> bool {
+        self.drain == Drain::Answered
     }
 
     fn cut_chunk(&mut self) -> Chunk {
-        let (bytes, events) = (self.filling.data.len(), self.filling.rows.len());
-        self.note_event_size();
-        self.has_backlog = events >= self.last_grant as usize / 4 || bytes >= BATCH_BYTES || self.window == 0;
         let next = self.filling.successor();
         std::mem::replace(&mut self.filling, next)
     }
@@ -305,38 +282,48 @@ impl Link {
             (None, _) => self.cut_chunk(),
         };
         self.given_out += chunk.weight();
-        self.ask_for_more(out);
+        self.top_up(out);
         Ok(chunk)
     }
 
     pub fn release(&mut self, weight: usize, out: &mut Vec<u8>) {
         self.given_out -= weight;
-        self.account.end_overdraft();
-        self.ask_for_more(out);
+        self.top_up(out);
     }
 
     /// Detaches, and discards what was not taken.
     pub fn close(&mut self, out: &mut Vec<u8>) {
-        self.discard();
-        self.stop(Error::interrupted("the link was closed"), out);
+        self.keep_at_most(0);
+        self.stop(Some(Error::interrupted("the link was closed")), out);
     }
 
-    fn stop(&mut self, cause: Error, out: &mut Vec<u8>) {
-        if self.is_closing {
-            return;
-        }
-        if cause.kind == ErrorKind::Stolen {
+    /// With no cause, the session's `end` is yet to give it.
+    fn stop(&mut self, cause: Option<Error>, out: &mut Vec<u8>) {
+        self.partial = Vec::new();
+        self.failure = self.failure.take().or(cause);
+        if self.failure.as_ref().is_some_and(|cause| cause.kind == ErrorKind::Stolen) {
             // The new owner reads these events too.
-            self.discard();
+            self.keep_at_most(0);
         }
-        self.settle(out);
-        (self.is_closing, self.failure, self.partial) = (true, Some(cause), Vec::new());
-        detach_and_end(out, self.channel);
+        if !std::mem::replace(&mut self.is_closing, true) {
+            self.settle(out);
+            detach_and_end(out, self.channel);
+        }
+        self.top_up(out);
     }
 
-    fn discard(&mut self) {
-        (self.full, self.filling) = Default::default();
-        (self.full_weight, self.full_events) = (0, 0);
+    /// Discards the newest events until the link holds no more than `bytes`, or only what was taken.
+    fn keep_at_most(&mut self, bytes: usize) {
+        self.partial = Vec::new();
+        if self.held().bytes() > bytes {
+            self.filling = Chunk::default();
+        }
+        while self.held().bytes() > bytes
+            && let Some(chunk) = self.full.pop_back()
+        {
+            self.full_weight -= chunk.weight();
+            self.full_events -= chunk.rows.len();
+        }
     }
 
     pub fn attached(&self) -> Option<Result<(), Error>> {
@@ -353,7 +340,7 @@ impl Link {
 
     /// Also true when nothing more can arrive until a batch is taken.
     pub fn has_full_batch(&self) -> bool {
-        !self.full.is_empty() || self.failure.is_some() || self.window == 0 || self.credit == 0
+        !self.full.is_empty() || self.failure.is_some() || self.is_held_back()
     }
 
     pub fn frames_received(&self) -> u32 {
@@ -364,16 +351,12 @@ impl Link {
         self.has_ended
     }
 
-    pub fn awaits_grant(&self) -> bool {
-        self.awaits_grant && !self.has_news()
-    }
-
-    pub fn is_borrowing(&self) -> bool {
-        self.account.is_borrowing()
+    pub fn event_bytes(&self) -> usize {
+        self.credit.event_bytes()
     }
 
     pub fn is_held_back(&self) -> bool {
-        (self.window == 0 || self.credit == 0) && self.is_attached && !self.is_closing
+        self.is_open() && self.credit.left() == 0 && self.begun.is_none()
     }
 }
 
@@ -393,16 +376,24 @@ impl Protocol for Link {
     }
 
     fn after_read(&mut self, out: &mut Frames) {
-        if self.window == 0 && !self.filling.rows.is_empty() {
-            self.note_event_size();
-        }
-        self.has_backlog |= self.window == 0 && self.buffered() > 0;
+        self.credit.note_read(self.held());
         self.settle(&mut out.bytes);
-        self.ask_for_more(&mut out.bytes);
+        self.top_up(&mut out.bytes);
+    }
+
+    fn is_overflowing(&mut self) -> bool {
+        self.is_open() && !self.credit.covers(self.held())
+    }
+
+    /// The hub is a log, so what is discarded can be read again.
+    fn shed(&mut self, out: &mut Frames) {
+        self.keep_at_most(self.credit.reserved());
+        let cause = Error::new(ErrorKind::Overflow, "larger events came than the memory budget has room for");
+        self.stop(Some(cause), &mut out.bytes);
     }
 
     fn disconnected(&mut self, cause: Error) {
-        self.stop(cause, &mut Vec::new());
+        self.stop(Some(cause), &mut Vec::new());
         self.has_ended = true;
     }
 }

@@ -3,6 +3,9 @@
 mod batch;
 mod budget;
 mod chunk;
+mod credit;
+#[cfg(test)]
+mod credit_tests;
 mod handshake;
 mod link;
 #[cfg(test)]
@@ -14,15 +17,13 @@ use std::time::Duration;
 pub use batch::EventBatch;
 pub use budget::Budget;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::link::Link;
+use self::credit::Credit;
+use self::link::{Chore, Link};
 use crate::connection::Connection;
 use crate::sessions::Session;
 use crate::{Client, Error, ErrorKind};
-
-/// How long a partition may be quiet before its borrowed memory goes back to the others.
-const QUIET: Duration = Duration::from_millis(500);
-const STARVED: Duration = Duration::from_millis(20);
 
 /// Where reading starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +55,8 @@ pub struct ReceiveOptions {
     pub max_wait: Duration,
     /// The most events to ask for ahead.
     pub prefetch: u32,
+    /// Asks the hub to say with each event where the partition ends: see [`EventBatch::partition_end`].
+    pub reports_end: bool,
     /// The memory that this reader shares with others.
     pub budget: Budget,
 }
@@ -61,15 +64,24 @@ pub struct ReceiveOptions {
 /// One open link to a partition. Dropping it detaches the link.
 pub struct Receiver {
     session: Arc<Session<Link>>,
-    budget: Budget,
+    client: Client,
     connection: Arc<Connection>,
+    address: String,
     audience: String,
     max_wait: Duration,
     /// Kept here, so that a caller who cancels and asks again does not restart the wait.
     partial_deadline: Option<Instant>,
+    _chores: AbortOnDropHandle<()>,
 }
 
 impl Client {
+    /// Puts the token for reading as `group`, so that the first receiver need not wait for it.
+    pub async fn authorize(&self, group: &str) -> Result<(), Error> {
+        let (audience, connection) =
+            (self.options().audience(&self.group_path(group)), self.connection().await?);
+        connection.bounded(connection.tokens.ensure(&audience)).await
+    }
+
     /// Makes one attempt to open a link to `partition`.
     pub async fn receiver(
         &self,
@@ -77,29 +89,16 @@ impl Client {
         from: &Position,
         options: &ReceiveOptions,
     ) -> Result<Receiver, Error> {
-        let address =
-            format!("{}/ConsumerGroups/{}/Partitions/{partition}", self.options().hub, options.group);
-        let audience = self.options().audience(&address);
-        let account = options.budget.account();
-        let connection = self.connection().await?;
-        let attach = async {
-            connection.tokens.ensure(&audience).await?;
-            let session = connection.sessions.begin(|channel, out| {
-                handshake::write(out, channel, &address, from, options);
-                Link::new(channel, options, account)
-            })?;
-            let (connection, audience) = (connection.clone(), audience.clone());
-            let receiver = Receiver {
-                session,
-                budget: options.budget.clone(),
-                connection,
-                audience,
-                max_wait: options.max_wait,
-                partial_deadline: None,
-            };
-            receiver.session.wait(|link| link.attached()).await.map(|()| receiver)
+        let group = self.group_path(&options.group);
+        let address = format!("{group}/Partitions/{partition}");
+        // One token serves every partition, unless the signature is for this one alone.
+        let attached = match self.attach(&address, &group, from, options).await {
+            Err(error) if error.kind == ErrorKind::Unauthorized => {
+                self.attach(&address, &address, from, options).await
+            }
+            first => first,
         };
-        connection.authorized(&audience, attach).await.map_err(|error| match error.kind {
+        attached.map_err(|error| match error.kind {
             ErrorKind::NotFound => error.context(format!(
                 "consumer group '{}' of hub '{}' was not found",
                 options.group,
@@ -108,6 +107,62 @@ impl Client {
             _ => self.name_the_entity(error, Some(partition)),
         })
     }
+
+    fn group_path(&self, group: &str) -> String {
+        format!("{}/ConsumerGroups/{group}", self.options().hub)
+    }
+
+    async fn attach(
+        &self,
+        address: &str,
+        scope: &str,
+        from: &Position,
+        options: &ReceiveOptions,
+    ) -> Result<Receiver, Error> {
+        let (audience, account) = (self.options().audience(scope), options.budget.account());
+        let connection = self.connection().await?;
+        let attach = async {
+            connection.tokens.ensure(&audience).await?;
+            let known_event_bytes = self.overflowed().remove(address);
+            let credit = Credit::new(account, options.prefetch, connection.round_trip, known_event_bytes);
+            let session = connection.sessions.begin(|channel, out| {
+                handshake::write(out, channel, address, from, options);
+                Link::new(channel, options.max_batch_size, credit)
+            })?;
+            let receiver = Receiver {
+                _chores: AbortOnDropHandle::new(tokio::spawn(do_chores(
+                    session.clone(),
+                    options.budget.clone(),
+                ))),
+                session,
+                client: self.clone(),
+                connection: connection.clone(),
+                address: address.to_owned(),
+                audience: audience.clone(),
+                max_wait: options.max_wait,
+                partial_deadline: None,
+            };
+            receiver.session.wait(|link| link.attached()).await.map(|()| receiver)
+        };
+        connection.authorized(&audience, attach).await
+    }
+}
+
+/// In a task of its own, so that a link keeps its place in line whatever its caller does.
+async fn do_chores(session: Arc<Session<Link>>, budget: Budget) {
+    let changed = session.with(|link, _| link.chore_changed.clone());
+    loop {
+        match session.with(|link, _| link.chore()) {
+            None => changed.notified().await,
+            Some(Chore::WaitForTurn) => {
+                budget.wait_in_line(|| session.with(|link, out| link.take_turn(&mut out.bytes))).await;
+            }
+            Some(Chore::CheckQuiet(time)) => {
+                let _ = tokio::time::timeout_at(time, changed.notified()).await;
+                session.with(|link, out| link.check_quiet(Instant::now(), &mut out.bytes));
+            }
+        }
+    }
 }
 
 impl Receiver {
@@ -115,34 +170,42 @@ impl Receiver {
     /// error, unless another reader took the partition. Cancelling this loses nothing.
     pub async fn next_batch(&mut self) -> Result<EventBatch, Error> {
         let session = &self.session;
-        if session.with(|link, _| link.awaits_grant()) {
-            let resume = |has_grant| session.with(|link, out| link.resume(has_grant, &mut out.bytes));
-            self.budget.wait_for_grant(resume).await;
-        }
-        // Other links free memory without telling this one, so one that has none asks again by itself.
-        while let Some((frames, pause)) = session.with(|link, _| {
-            let pause = if link.is_held_back() { STARVED } else { QUIET };
-            let is_timed = link.is_held_back() || link.is_borrowing();
-            (!link.has_news()).then(|| (link.frames_received(), is_timed.then_some(pause)))
-        }) {
-            let moved =
-                session.wait(|link| (link.has_news() || link.frames_received() != frames).then_some(()));
-            match pause {
-                None => moved.await,
-                Some(pause) if tokio::time::timeout(pause, moved).await.is_ok() => {}
-                Some(_) => session.with(|link, out| link.give_back(&mut out.bytes)),
-            }
-        }
+        let has_news = |link: &mut Link| link.has_news().then_some(());
         if !self.max_wait.is_zero() {
+            session.wait(has_news).await;
             let is_full = |link: &mut Link| link.has_full_batch().then_some(());
             let deadline = *self.partial_deadline.get_or_insert_with(|| Instant::now() + self.max_wait);
             let _ = tokio::time::timeout_at(deadline, session.wait(is_full)).await;
             self.partial_deadline = None;
         }
-        session.wait(|link| link.has_news().then_some(())).await;
-        let chunk = session.with(|link, out| link.take(&mut out.bytes));
-        let chunk = chunk.inspect_err(|error| self.connection.invalidate_token(&self.audience, error))?;
+        let chunk = loop {
+            // The pump may discard what has come, so looking and taking are one step.
+            if let Some(taken) = session.with(|link, out| link.has_news().then(|| link.take(&mut out.bytes)))
+            {
+                break taken.inspect_err(|error| self.note_failure(error))?;
+            }
+            session.wait(has_news).await;
+        };
         Ok(EventBatch::charged_to(chunk, session.clone()))
+    }
+
+    fn note_failure(&self, error: &Error) {
+        self.connection.invalidate_token(&self.audience, error);
+        if error.kind == ErrorKind::Overflow {
+            let event_bytes = self.session.with(|link, _| link.event_bytes());
+            // Only a part of the event may have come.
+            self.client.overflowed().insert(self.address.clone(), (2 * event_bytes).max(1 << 20));
+        }
+    }
+
+    /// Asks the hub to say if it has nothing to deliver. [`is_drained`](Self::is_drained) gives the answer.
+    pub fn drain(&self) {
+        self.session.with(|link, out| link.drain(&mut out.bytes));
+    }
+
+    /// Whether the hub has answered the drain.
+    pub fn is_drained(&self) -> bool {
+        self.session.with(|link, _| link.is_drained())
     }
 
     /// How many events have arrived and wait to be taken.

@@ -4,12 +4,11 @@ use fe2o3_amqp_types::messaging::message::__private::Serializable;
 use fe2o3_amqp_types::messaging::{ApplicationProperties, Message, MessageAnnotations};
 use fe2o3_amqp_types::performatives::{Attach, Performative, Transfer};
 use fe2o3_amqp_types::primitives::{Binary, SimpleValue, Timestamp, Value};
-use futures_util::FutureExt;
+
 use hubcap_amqp::frame::{self, Flow, Unit};
 use hubcap_amqp::{Reader, code, write};
 use proptest::prelude::*;
 
-use super::budget::Loan;
 use super::link::Link;
 use super::*;
 use crate::FRAME_BYTES;
@@ -24,20 +23,24 @@ fn options(budget: &Budget) -> ReceiveOptions {
         max_batch_size: 50,
         max_wait: Duration::ZERO,
         prefetch: 2000,
+        reports_end: false,
         budget: budget.clone(),
     }
 }
 
 /// A link as the hub sees it.
-struct Peer {
-    link: Link,
-    out: Frames,
+pub(super) struct Peer {
+    pub link: Link,
+    pub out: Frames,
 }
 
 impl Peer {
     fn attached(budget: &Budget, first_id: u32) -> Self {
-        let mut peer =
-            Self { link: Link::new(9, &options(budget), budget.account()), out: Frames::default() };
+        Self::with_credit(Credit::new(budget.account(), 2000, Duration::ZERO, None), first_id)
+    }
+
+    pub fn with_credit(credit: Credit, first_id: u32) -> Self {
+        let mut peer = Self { link: Link::new(9, 50, credit), out: Frames::default() };
         peer.says(code::BEGIN, |out| {
             write::ushort(out, 9);
             write::uint(out, first_id);
@@ -60,16 +63,16 @@ impl Peer {
         self.link.on_frame(code, Reader::new(&body), &mut self.out).unwrap();
     }
 
-    fn sends(&mut self, body: &[u8]) -> Result<(), hubcap_amqp::Malformed> {
+    pub fn sends(&mut self, body: &[u8]) -> Result<(), hubcap_amqp::Malformed> {
         let mut reader = Reader::new(body);
         self.link.on_frame(reader.descriptor()?, reader, &mut self.out)
     }
 
-    fn heard(&mut self) -> Vec<Performative> {
+    pub fn heard(&mut self) -> Vec<Performative> {
         decode_frames(&std::mem::take(&mut self.out.bytes))
     }
 
-    fn drain(&mut self) -> Vec<EventBatch> {
+    pub fn drain(&mut self) -> Vec<EventBatch> {
         let mut batches = Vec::new();
         while self.link.buffered() > 0 {
             let chunk = self.link.take(&mut self.out.bytes).unwrap();
@@ -90,7 +93,7 @@ fn decode_frames(mut bytes: &[u8]) -> Vec<Performative> {
     performatives
 }
 
-fn transfer(id: Option<u32>, settled: bool, more: bool, aborted: bool, payload: &[u8]) -> Vec<u8> {
+pub(super) fn transfer(id: Option<u32>, settled: bool, more: bool, aborted: bool, payload: &[u8]) -> Vec<u8> {
     let transfer = Transfer {
         handle: 77.into(),
         delivery_id: id,
@@ -262,127 +265,24 @@ fn the_attach_carries_the_epoch_and_an_exclusive_selector() {
 }
 
 #[test]
-fn windows_bound_the_bytes_even_when_small_events_give_way_to_large_ones() {
-    const BUDGET: usize = 4 << 20;
-    let budget = Budget::new(BUDGET);
-    let accounts: Vec<_> = (0..7).map(|_| budget.account()).collect();
-    let mut peer = Peer::attached(&budget, 0);
-    for id in 0..5000 {
-        peer.sends(&transfer(Some(id), true, false, false, &[0, 0x53, 0x75, 0xa0, 0])).unwrap();
-        if id % 200 == 0 {
-            peer.drain();
+fn the_delivery_count_follows_the_hub_only_in_answer_to_a_drain() {
+    let mut peer = Peer::attached(&Budget::new(8 << 20), 0);
+    let mut count_after = |is_draining: bool| {
+        if is_draining {
+            peer.link.drain(&mut peer.out.bytes);
         }
-    }
-    let (mut window, mut accepted) = (0, 0);
-    loop {
-        peer.link.after_read(&mut peer.out);
-        if let Some(Performative::Flow(flow)) = peer.heard().last() {
-            window = flow.incoming_window;
+        let mut flow = Vec::new();
+        Flow {
+            handle: Some(77),
+            delivery_count: Some(1),
+            link_credit: Some(0),
+            echo: true,
+            ..Flow::default()
         }
-        if window == 0 {
-            break;
-        }
-        peer.sends(&transfer(Some(1), true, false, false, &[0; FRAME_BYTES - 40])).unwrap();
-        (window, accepted) = (window - 1, accepted + FRAME_BYTES - 40);
-    }
-    let share_and_pool = BUDGET / 2 / (accounts.len() + 1) + BUDGET / 2;
-    assert!(accepted > BUDGET / 16 && accepted < share_and_pool * 3 / 2, "{accepted}");
-}
-
-#[test]
-fn an_event_larger_than_the_whole_budget_still_arrives() {
-    let mut peer = Peer::attached(&Budget::new(64 << 10), 0);
-    let mut window = 0;
-    for frame in 0..200 {
-        peer.link.after_read(&mut peer.out);
-        if let Some(Performative::Flow(flow)) = peer.heard().last() {
-            window = flow.incoming_window;
-        }
-        window = window.checked_sub(1).expect("the window closed in the middle of an event");
-        peer.sends(&transfer((frame == 0).then_some(0), true, frame < 199, false, &[0; 8000])).unwrap();
-    }
-    assert_eq!(peer.drain()[0].get(0).unwrap().message().len(), 200 * 8000);
-}
-
-#[test]
-fn only_one_link_at_a_time_goes_beyond_the_budget() {
-    const BUDGET: usize = 2 << 20;
-    const FRAMES_PER_EVENT: usize = 500;
-    let budget = Budget::new(BUDGET);
-    let mut peers: Vec<_> = (0..8).map(|_| (Peer::attached(&budget, 0), 0, 0)).collect();
-    let mut most_held = 0;
-    for _round in 0..100_000 {
-        for (peer, window, frames) in peers.iter_mut().filter(|(_, _, frames)| *frames < FRAMES_PER_EVENT) {
-            peer.link.after_read(&mut peer.out);
-            if let Some(Performative::Flow(flow)) = peer.heard().last() {
-                *window = flow.incoming_window;
-            }
-            if *window > 0 {
-                (*window, *frames) = (*window - 1, *frames + 1);
-                let more = *frames < FRAMES_PER_EVENT;
-                peer.sends(&transfer((*frames == 1).then_some(0), true, more, false, &[0; 8000])).unwrap();
-                peer.drain();
-            }
-        }
-        most_held = most_held.max(peers.iter().map(|(_, _, frames)| frames % FRAMES_PER_EVENT * 8000).sum());
-    }
-    assert!(
-        peers.iter().all(|(_, _, frames)| *frames == FRAMES_PER_EVENT),
-        "a link never finished its event"
-    );
-    assert!(most_held < 2 * BUDGET + FRAMES_PER_EVENT * 8000, "{most_held}");
-}
-
-#[test]
-fn a_backlog_on_a_wide_hub_is_read_in_turns_and_never_starves() {
-    let budget = Budget::new(48 << 20);
-    let _others: Vec<_> = (0..255).map(|_| budget.account()).collect();
-    let mut peer = Peer::attached(&budget, 0);
-    let read_a_window = |peer: &mut Peer| {
-        let Some(Performative::Flow(flow)) = peer.heard().pop() else { panic!("no flow") };
-        let events = flow.incoming_window.min(flow.link_credit.unwrap());
-        for id in 0..events {
-            peer.sends(&transfer(Some(id), true, false, false, &[0, 0x53, 0x75, 0xa0, 0])).unwrap();
-        }
-        peer.link.after_read(&mut peer.out);
-        peer.drain();
-        events
+        .write(&mut flow);
+        peer.sends(&flow).unwrap();
+        let Some(Performative::Flow(flow)) = peer.heard().pop() else { panic!("no echo") };
+        (flow.delivery_count, peer.link.is_drained())
     };
-    assert_eq!(read_a_window(&mut peer), 12);
-    for (has_grant, expected) in [(true, 12 + 512), (false, 12), (true, 12 + 512)] {
-        assert!(peer.link.awaits_grant() && peer.link.is_held_back() && peer.heard().is_empty());
-        peer.link.resume(has_grant, &mut peer.out.bytes);
-        assert_eq!(read_a_window(&mut peer), expected);
-    }
-    peer.link.give_back(&mut peer.out.bytes);
-    assert_eq!(read_a_window(&mut peer), 12);
-}
-
-#[test]
-fn a_turn_waits_for_a_loan_to_come_back_unless_the_last_wait_was_in_vain() {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let _timers = runtime.enter();
-    let budget = Budget::new(48 << 20);
-    let turn = || {
-        Box::pin(async {
-            let mut granted = false;
-            budget.wait_for_grant(|has_grant| granted = has_grant).await;
-            granted
-        })
-    };
-    let borrow_everything = || {
-        let mut account = budget.account();
-        account.resize(0, usize::MAX, Loan::All);
-        account
-    };
-    let (borrower, mut waiting) = (borrow_everything(), turn());
-    assert_eq!((&mut waiting).now_or_never(), None);
-    drop(borrower);
-    assert!(runtime.block_on(waiting));
-
-    let borrower = borrow_everything();
-    assert!(!runtime.block_on(turn()));
-    assert_eq!(turn().now_or_never(), Some(false));
-    drop(borrower);
-    assert_eq!(turn().now_or_never(), Some(true));
+    assert_eq!([count_after(false), count_after(true)], [(Some(0), false), (Some(1), true)]);
 }

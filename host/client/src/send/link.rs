@@ -8,18 +8,18 @@ use hubcap_amqp::{Malformed, Reader, Value, code, write};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use crate::Error;
 use crate::outbox::Frames;
-use crate::performative::{HANDLE, begin, detach_and_end, field_after, nulls, performative, terminus};
-use crate::sessions::Protocol;
-use crate::{Error, ErrorKind};
+use crate::performative::{
+    HANDLE, WINDOW, begin, detach_and_end, field_after, nulls, performative, terminus,
+};
+use crate::sessions::{Protocol, Sessions};
 
 /// The limit of the Standard tier, for a server that names none.
 const USUAL_LIMIT: usize = 1 << 20;
-/// The producer bounds what is in flight, and a sender's session receives no transfers.
-const WINDOW: u32 = i32::MAX as u32;
 
 /// One message for the hub.
-pub(super) struct Delivery {
+pub(crate) struct Delivery {
     pub message: Bytes,
     pub format: u32,
     /// Once cancelled, the delivery is not begun.
@@ -29,7 +29,7 @@ pub(super) struct Delivery {
 
 /// What became of a delivery.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Answer {
+pub(crate) enum Answer {
     Accepted,
     Rejected(Error),
     /// It is not stored, and the link is as good as before.
@@ -41,11 +41,14 @@ pub(super) enum Answer {
     },
 }
 
-pub(super) struct Link {
+pub(crate) struct Link {
     channel: u16,
-    frame_bytes: usize,
+    /// The largest frame that the hub takes.
+    pub frame_bytes: usize,
     /// The largest message that the hub takes, once it has attached.
     limit: Option<usize>,
+    is_detached: bool,
+    /// Why it is detached, once that is known.
     failure: Option<Error>,
 
     next_incoming_id: u32,
@@ -66,10 +69,10 @@ pub(super) struct Link {
 
 impl Link {
     /// Appends the `begin` and `attach`.
-    pub fn open(channel: u16, frame_bytes: usize, address: &str, out: &mut Vec<u8>) -> Self {
+    pub fn open(channel: u16, address: &str, out: &mut Vec<u8>) -> Self {
         const UNSETTLED: u8 = 0;
         const FIRST: u8 = 0;
-        begin(out, channel, WINDOW, WINDOW);
+        begin(out, channel);
         let name = uuid::Uuid::new_v4().to_string();
         performative(out, channel, code::ATTACH, |out| {
             write::string(out, &name);
@@ -85,8 +88,9 @@ impl Link {
         });
         Self {
             channel,
-            frame_bytes,
+            frame_bytes: Sessions::SMALLEST_FRAME_BYTES as usize,
             limit: None,
+            is_detached: false,
             failure: None,
             next_incoming_id: 0,
             next_outgoing_id: 0,
@@ -108,7 +112,16 @@ impl Link {
     }
 
     pub fn is_detached(&self) -> bool {
-        self.failure.is_some()
+        self.is_detached
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// Counts a transfer on another link of the session.
+    pub fn count_incoming_frame(&mut self) {
+        self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
     }
 
     /// Queues a delivery. It is always answered.
@@ -122,15 +135,22 @@ impl Link {
 
     /// Detaches, and answers every delivery with `cause`.
     pub fn stop(&mut self, cause: Error, out: &mut Vec<u8>) {
-        if self.is_detached() {
+        if self.failure.is_some() {
             return;
         }
         let sent = self.unsettled.drain(..).flatten().map(|reply| (reply, true));
         for (reply, went_out) in sent.chain(self.waiting.drain(..).map(|delivery| (delivery.reply, false))) {
             let _ = reply.send(Answer::Lost { cause: cause.clone(), went_out });
         }
-        (self.failure, self.unfinished, self.credit) = (Some(cause), None, 0);
-        detach_and_end(out, self.channel);
+        self.failure = Some(cause);
+        self.detach(out);
+    }
+
+    fn detach(&mut self, out: &mut Vec<u8>) {
+        (self.unfinished, self.credit) = (None, 0);
+        if !std::mem::replace(&mut self.is_detached, true) {
+            detach_and_end(out, self.channel);
+        }
     }
 
     /// Writes as many frames as the hub's window and credit allow.
@@ -185,7 +205,7 @@ impl Link {
     }
 
     /// The hub counts from what it had seen when it wrote, so whatever was on its way is taken off.
-    fn on_flow(&mut self, flow: Flow, out: &mut Vec<u8>) {
+    pub fn on_flow(&mut self, flow: Flow, out: &mut Vec<u8>) {
         let frames_unseen = self.next_outgoing_id.wrapping_sub(flow.next_incoming_id.unwrap_or(0));
         self.window = flow.incoming_window.saturating_sub(frames_unseen);
         if let (Some(_), Some(credit)) = (flow.handle, flow.link_credit) {
@@ -197,17 +217,24 @@ impl Link {
         }
     }
 
-    fn write_flow(&self, out: &mut Vec<u8>) {
-        let flow = Flow {
+    /// The session's part of a `flow`.
+    pub fn session_flow(&self) -> Flow {
+        Flow {
             next_incoming_id: Some(self.next_incoming_id),
             incoming_window: WINDOW,
             next_outgoing_id: self.next_outgoing_id,
             outgoing_window: WINDOW,
+            ..Flow::default()
+        }
+    }
+
+    fn write_flow(&self, out: &mut Vec<u8>) {
+        let flow = Flow {
             handle: Some(HANDLE),
             delivery_count: Some(self.delivery_count),
             link_credit: Some(self.credit),
             drain: self.is_draining,
-            echo: false,
+            ..self.session_flow()
         };
         frame::write(out, frame::AMQP, self.channel, |out| flow.write(out));
     }
@@ -247,10 +274,7 @@ fn read_outcome(state: Value<'_>, is_settled: bool) -> Result<Option<Answer>, Ma
         Value::Described(mut parts) => match code::of(parts.read()?) {
             code::ACCEPTED => Some(Answer::Accepted),
             code::RELEASED | code::MODIFIED => Some(Answer::Released),
-            code::REJECTED => Some(Answer::Rejected(match parts.list()?.field()? {
-                Value::Null => Error::new(ErrorKind::Refused, "the hub rejected the events"),
-                error => Error::read(error, "the hub rejected the events")?,
-            })),
+            code::REJECTED => Some(Answer::Rejected(Error::from_rejection(parts.list()?.field()?)?)),
             _ => None,
         },
         _ => None,
@@ -271,7 +295,11 @@ impl Protocol for Link {
     ) -> Result<(), Malformed> {
         let out = &mut out.bytes;
         match performative {
-            _ if self.is_detached() => {}
+            code::DETACH | code::END => match Error::from_detach(performative, body)? {
+                Some(cause) => self.stop(cause, out),
+                None => self.detach(out),
+            },
+            _ if self.is_detached => {}
             code::DISPOSITION => self.on_disposition(body, out)?,
             code::FLOW => self.on_flow(Flow::read(&mut body)?, out),
             code::BEGIN => {
@@ -288,7 +316,7 @@ impl Protocol for Link {
                     field_after(&mut fields, 3)?.integer().and_then(|limit| usize::try_from(limit).ok());
                 self.limit = has_target.then(|| limit.filter(|limit| *limit > 0).unwrap_or(USUAL_LIMIT));
             }
-            code::DETACH | code::END => self.stop(Error::from_detach(performative, body)?, out),
+
             _ => {}
         }
         Ok(())

@@ -98,8 +98,8 @@ impl Client {
         let attach = async {
             connection.tokens.ensure(&audience).await?;
             let frame_bytes = connection.sessions.hub_frame_bytes();
-            let session =
-                connection.sessions.begin(|channel, out| Link::open(channel, frame_bytes, &address, out))?;
+            let session = connection.sessions.begin(|channel, out| Link::open(channel, &address, out))?;
+            session.with(|link, _| link.frame_bytes = frame_bytes);
             let partition = partition.unwrap_or_default().to_owned();
             let mut link = SenderLink { limit: 0, session, partition, audience: audience.clone() };
             link.limit = link.session.wait(|link| link.attached()).await?;

@@ -3,6 +3,7 @@
 mod batch;
 mod link;
 mod links;
+mod pace;
 mod pack;
 mod producer;
 mod report;
@@ -13,6 +14,7 @@ mod transmit;
 
 pub use batch::{OutgoingBatch, OutgoingEvent};
 use hubcap_error::SendStatus;
+pub(crate) use link::{Answer, Delivery, Link};
 pub(crate) use links::SenderLinks;
 pub use producer::Producer;
 pub use report::{Failure, Receipt, SendReport};

@@ -90,8 +90,10 @@ fn take_what_fits(
         } else if !run.events.is_empty() {
             break;
         }
-        if run.events.is_empty() {
-            queue.pop_front();
+        if queue.pop_front_if(|run| run.events.is_empty()).is_some_and(|run| run.ends_request)
+            && !runs.is_empty()
+        {
+            break;
         }
     }
     (runs, bytes)

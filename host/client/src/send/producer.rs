@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
@@ -93,24 +93,27 @@ struct Scheduler {
 
 impl Scheduler {
     async fn run(mut self, mut submitted: mpsc::UnboundedReceiver<Run>) {
+        let mut paused_until = None;
         loop {
+            let pause = OptionFuture::from(paused_until.map(tokio::time::sleep_until));
             tokio::select! {
-                biased;
-                run = submitted.recv() => match run {
-                    Some(run) => self.enqueue(run),
-                    None => break,
-                },
-                Some((request, transmitted)) = self.in_flight.next() => self.finish(request, transmitted),
+                           biased;
+                           run = submitted.recv() => match run {
+                               Some(run) => self.enqueue(run),
+                               None => break,
+                           },
+                           Some((request, transmitted)) = self.in_flight.next() => self.finish(request, transmitted),
+            Some(()) = pause => {}
             }
             while let Ok(run) = submitted.try_recv() {
                 self.enqueue(run);
             }
-            self.launch().await;
+            paused_until = self.transmitter.pace.lock().paused_until();
+            if paused_until.is_none() {
+                self.launch().await;
+            }
             let queue = SHORTEST_QUEUE_BYTES + self.queues.len() * QUEUED_BYTES_PER_ROUTE;
-            self.window.store(
-                (self.transmitter.byte_allowance() + queue).min(LONGEST_QUEUE_BYTES),
-                Ordering::Relaxed,
-            );
+            self.window.store((self.byte_allowance() + queue).min(LONGEST_QUEUE_BYTES), Ordering::Relaxed);
         }
         self.stop(Arc::new(Error::interrupted("sending was stopped")));
         while let Some((request, transmitted)) = self.in_flight.next().await {
@@ -149,9 +152,7 @@ impl Scheduler {
     }
 
     async fn launch(&mut self) {
-        while self.in_flight.len() < REQUESTS_IN_FLIGHT
-            && self.bytes_in_flight < self.transmitter.byte_allowance()
-        {
+        while self.in_flight.len() < REQUESTS_IN_FLIGHT && self.bytes_in_flight < self.byte_allowance() {
             let Some(route) = self.ready.pop_front() else { return };
             let limit = match self.limit {
                 Some(limit) => limit,
@@ -183,25 +184,38 @@ impl Scheduler {
         }
     }
 
-    fn finish(&mut self, request: Request, Transmitted { result, unanswered }: Transmitted) {
+    fn byte_allowance(&self) -> usize {
+        self.transmitter.pace.lock().byte_allowance
+    }
+
+    fn finish(&mut self, request: Request, transmitted: Transmitted) {
         let Request { route, runs, message, .. } = request;
         let bytes = message.len();
         self.bytes_in_flight -= bytes;
         let events: usize = runs.iter().map(|run| run.events.len()).sum();
-        match result {
-            Ok(()) => runs.into_iter().for_each(|run| run.succeed(unanswered)),
-            Err(error) if error.kind == ErrorKind::TooLarge && events > 1 => {
+        match transmitted {
+            Transmitted::Accepted { resent } => runs.into_iter().for_each(|run| run.succeed(resent)),
+            Transmitted::Throttled => self.put_back(&route, runs),
+            Transmitted::Failed { error, .. } if error.kind == ErrorKind::TooLarge && events > 1 => {
                 self.target = self.target.min(bytes / 2);
-                let queue = self.queue_for(route.clone());
-                runs.into_iter().rev().for_each(|run| queue.push_front(run));
-                if let Some(failure) = self.failure.clone() {
-                    self.stop(failure);
-                }
+                self.put_back(&route, runs);
             }
-            Err(error) => self.fail(&route, runs, error, unanswered),
+            // The hub does not say which event it means, so halving finds it.
+            Transmitted::Failed { error, .. } if error.kind == ErrorKind::BadEvent && events > 1 => {
+                self.put_back(&route, Run::halve(runs, events));
+            }
+            Transmitted::Failed { error, unanswered } => self.fail(&route, runs, error, unanswered),
         }
         if self.is_ordered(&route) {
             self.requeue(route);
+        }
+    }
+
+    fn put_back(&mut self, route: &Route, runs: Vec<Run>) {
+        let queue = self.queue_for(route.clone());
+        runs.into_iter().rev().for_each(|run| queue.push_front(run));
+        if let Some(failure) = self.failure.clone() {
+            self.stop(failure);
         }
     }
 

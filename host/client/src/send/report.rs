@@ -61,7 +61,7 @@ impl Submission {
         let (reply, receipt) = oneshot::channel();
         let events = 0..batch.len();
         let submission = Arc::new(Self { batch, report: Mutex::default(), reply: Some(reply) });
-        (Run { submission, events }, Receipt(receipt))
+        (Run { submission, events, ends_request: false }, Receipt(receipt))
     }
 }
 
@@ -79,6 +79,8 @@ impl Drop for Submission {
 pub(super) struct Run {
     pub submission: Arc<Submission>,
     pub events: Range<usize>,
+    /// No later event may share a request with these.
+    pub ends_request: bool,
 }
 
 impl Run {
@@ -86,7 +88,26 @@ impl Run {
     pub fn take_front(&mut self, count: usize) -> Self {
         let events = self.events.start..(self.events.start + count).min(self.events.end);
         self.events.start = events.end;
-        Self { submission: self.submission.clone(), events }
+        Self {
+            submission: self.submission.clone(),
+            events,
+            ends_request: self.ends_request && self.events.is_empty(),
+        }
+    }
+
+    /// Marks `runs`, which hold `events` in all, so that they go in two requests.
+    pub fn halve(runs: Vec<Self>, events: usize) -> Vec<Self> {
+        let (mut marked, mut first_half) = (Vec::new(), events / 2);
+        for mut run in runs {
+            if (1..=run.events.len()).contains(&first_half) {
+                marked.push(run.take_front(std::mem::take(&mut first_half)));
+                marked.iter_mut().rev().take(1).for_each(|last| last.ends_request = true);
+            }
+            first_half = first_half.saturating_sub(run.events.len());
+            marked.extend(Some(run).filter(|run| !run.events.is_empty()));
+        }
+        marked.iter_mut().rev().take(1).for_each(|last| last.ends_request = true);
+        marked
     }
 
     pub fn succeed(mut self, resent: bool) {

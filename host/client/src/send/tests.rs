@@ -25,7 +25,8 @@ struct Peer {
 impl Peer {
     fn opened(frame_bytes: usize) -> Self {
         let mut out = Frames::default();
-        let link = Link::open(9, frame_bytes, "hub/Partitions/1", &mut out.bytes);
+        let mut link = Link::open(9, "hub/Partitions/1", &mut out.bytes);
+        link.frame_bytes = frame_bytes;
         Self { link, out, frame_bytes, abandoned: CancellationToken::new() }
     }
 

@@ -93,6 +93,7 @@ fn add<'a>(
         .collect();
     let mut position = positions.of(context);
     if let (Some(position), Some((_, last, _)), false) = (&mut position, records.last(), context.is_replay) {
+        position.enter_epoch(events.rows);
         position.abandon_gaps_before(context.read_from.unwrap_or(write.since));
         position.pass(
             write.since.min(last.sequence_number())..=last.sequence_number(),

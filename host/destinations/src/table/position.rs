@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
+use hubcap_amqp::table::Received;
 use rangemap::RangeInclusiveSet;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,8 @@ pub(super) struct Position {
     passed: RangeInclusiveSet<i64>,
     gaps: RangeInclusiveSet<i64>,
     partial: Option<Partial>,
+    /// The newest epoch that it has seen, in a geo-replicated namespace.
+    epoch: Option<i32>,
     pub reset_at: Option<i64>,
 }
 
@@ -39,6 +42,18 @@ struct Partial {
 impl Position {
     pub fn covers(&self, number: i64) -> bool {
         self.passed.contains(&number) && !self.gaps.contains(&number)
+    }
+
+    /// After a failover, the numbers from the first event of the new epoch on may be those of other events.
+    pub fn enter_epoch(&mut self, events: &[Received]) {
+        let newer =
+            events.get(events.partition_point(|event| event.epoch() <= self.epoch)..).unwrap_or_default();
+        let (Some(first), Some(last)) = (newer.first(), newer.last()) else { return };
+        // A position that was stored without an epoch is taken to be of the present one.
+        if std::mem::replace(&mut self.epoch, last.epoch()).is_some() {
+            self.passed.remove(first.sequence_number()..=i64::MAX);
+            self.gaps.remove(first.sequence_number()..=i64::MAX);
+        }
     }
 
     /// Notes that a writer has come through `range`, and that every event up to `confirmed` is done with.
@@ -111,6 +126,8 @@ struct Stored {
     #[serde(skip_serializing_if = "Option::is_none")]
     partial: Option<Partial>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    epoch: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     reset_at: Option<i64>,
 }
 
@@ -132,14 +149,22 @@ impl From<Position> for Stored {
             let ranges = listed(&position.passed.intersection(&RangeInclusiveSet::from([stretch])).collect());
             Unconfirmed { ranges, gaps: pack(&listed(&position.gaps)).unwrap_or_default() }
         });
-        Self { ranges: listed(&settled), unconfirmed, partial: position.partial, reset_at: position.reset_at }
+        Self {
+            ranges: listed(&settled),
+            unconfirmed,
+            partial: position.partial,
+            epoch: position.epoch,
+            reset_at: position.reset_at,
+        }
     }
 }
 
 impl TryFrom<Stored> for Position {
     type Error = &'static str;
 
-    fn try_from(Stored { mut ranges, unconfirmed, partial, reset_at }: Stored) -> Result<Self, Self::Error> {
+    fn try_from(
+        Stored { mut ranges, unconfirmed, partial, epoch, reset_at }: Stored,
+    ) -> Result<Self, Self::Error> {
         let mut gaps = Vec::new();
         if let Some(unconfirmed) = unconfirmed {
             ranges.extend(unconfirmed.ranges);
@@ -149,7 +174,7 @@ impl TryFrom<Stored> for Position {
             let checked = ranges.into_iter().map(|[first, last]| (first <= last).then_some(first..=last));
             checked.collect::<Option<RangeInclusiveSet<i64>>>().ok_or("a range ends before it begins")
         };
-        Ok(Self { passed: set(ranges)?, gaps: set(gaps)?, partial, reset_at })
+        Ok(Self { passed: set(ranges)?, gaps: set(gaps)?, partial, epoch, reset_at })
     }
 }
 

@@ -160,6 +160,9 @@ impl<'a> Attach<'a> {
     }
 
     fn open_entity(&self, context: &Context, link: u64, address: &Address) -> Result<Kind, Refusal> {
+        if let Some(refusal) = context.namespace.script.lock().attaches.pop_front() {
+            return Err(refusal);
+        }
         let needed = if self.peer_receives { Rights::Listen } else { Rights::Send };
         context.grants.check(address, needed, context.switches.now())?;
         let not_found = || Refusal::not_found(&address.path());
@@ -250,7 +253,9 @@ impl Session {
             (&attach.target, attach.initial_delivery_count)
         };
         let address = Address::of_link(ours.address.unwrap_or_default());
+        let is_offline = matches!(address.parts()[..], [hub, .., "partitions", id] if context.namespace.is_offline(hub, id));
         let opened = match address.parts().as_slice() {
+            _ if is_offline => Ok(Kind::Detached),
             ["$cbs"] if cbs_taken => Err(Refusal::not_allowed("A link to $cbs has already been opened.")),
             ["$cbs"] => Ok(attach.open_node(context, Node::Cbs)),
             ["$management"] | [_, "$management"] => Ok(attach.open_node(context, Node::Management)),
@@ -262,7 +267,12 @@ impl Session {
                 opened
             }
         };
-        attach.answer(context, self.window.channel, handle, opened.is_ok());
+        if !is_offline {
+            let is_late =
+                |refusal: &Refusal| context.switches.late_position_errors && refusal.is_about_a_position();
+            let is_complete = opened.as_ref().err().is_none_or(is_late);
+            attach.answer(context, self.window.channel, handle, is_complete);
+        }
         let kind = opened.unwrap_or_else(|refusal| {
             tracing::debug!(link = address.path(), ?refusal, "the emulator refuses a link");
             performative::detach(&mut context.out, self.window.channel, handle, true, Some(&refusal));

@@ -123,13 +123,14 @@ impl Cursor {
     /// Offers events to `send` until it declines one, and returns whether none is left.
     fn read(&self, now: i64, send: &mut impl FnMut(&[u8]) -> bool) -> bool {
         let mut state = self.hub.state.lock();
-        let Some(Partition { log, readers, stalled: false }) = state.partitions.get_mut(self.partition)
+        let Some(Partition { log, readers, compacted, stalled: false, .. }) =
+            state.partitions.get_mut(self.partition)
         else {
-            return true;
+            return false;
         };
         let Some(reader) = readers.iter_mut().find(|reader| reader.link == self.link && !reader.stalled)
         else {
-            return true;
+            return false;
         };
         let next = &mut reader.info.next_sequence_number;
         let (mut metrics, mut annotated) = (Vec::new(), Vec::new());
@@ -144,7 +145,7 @@ impl Cursor {
                 [header, &metrics, rest].iter().for_each(|part| annotated.extend_from_slice(part));
                 message = &annotated;
             }
-            if !send(message) {
+            if !compacted.contains(&stamp.sequence_number) && !send(message) {
                 return false;
             }
             *next = stamp.sequence_number + 1;

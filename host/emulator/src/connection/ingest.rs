@@ -134,7 +134,7 @@ impl Link {
                     let outcome = reply.as_ref().err().cloned().map_or(Outcome::Accepted, Outcome::Rejected);
                     intake.answers.push_back((context.now, id, outcome));
                 }
-                return Ok(reply.ok());
+                return Ok(reply.ok().flatten());
             }
             Kind::Sender(destination, intake) => {
                 let outcome = match destination.take(context, intake.message(id, limit), &first) {
@@ -187,15 +187,34 @@ impl Link {
 impl Destination {
     /// Stores a send whole or not at all, and says what the sender is to see.
     fn take(&self, context: &Context, message: Result<&[u8], Refusal>, first: &Transfer) -> SendFate {
-        let usual = || {
-            if context.switches.busy { SendFate::Reject(Refusal::server_busy()) } else { SendFate::Accept }
+        let mut ingress = context.namespace.ingress.as_ref().map(|ingress| ingress.lock());
+        let mut fate = {
+            let mut script = context.namespace.script.lock();
+            let holds = |bytes: &[u8]| {
+                message
+                    .as_ref()
+                    .is_ok_and(|message| message.windows(bytes.len().max(1)).any(|part| part == bytes))
+            };
+            match (script.sends.pop_front(), &script.forbidden) {
+                (Some(fate), _) => fate,
+                (_, Some((bytes, refusal))) if holds(bytes) => SendFate::Reject(refusal.clone()),
+                _ if context.switches.busy
+                    || ingress.as_ref().is_some_and(|quota| quota.is_spent(context.now)) =>
+                {
+                    SendFate::Reject(Refusal::server_busy())
+                }
+                _ => SendFate::Accept,
+            }
         };
-        let mut fate = context.namespace.script.lock().sends.pop_front().unwrap_or_else(usual);
         let mut stored = 0;
         if matches!(fate, SendFate::Accept | SendFate::StoreThenCut | SendFate::StoreSilently) {
-            let format = first.message_format.unwrap_or(0);
+            let (format, bytes) =
+                (first.message_format.unwrap_or(0), message.as_ref().map_or(0, |message| message.len()));
             match message.and_then(|message| self.store(message, format, context.switches.now())) {
-                Ok(events) => stored = events as u64,
+                Ok(events) => {
+                    stored = events as u64;
+                    ingress.iter_mut().for_each(|quota| quota.spend(bytes, events, context.now));
+                }
                 Err(refusal) => fate = SendFate::Reject(refusal),
             }
         }

@@ -23,6 +23,7 @@ use self::performative::{Begin, MAX_CHANNEL, MAX_FRAME_SIZE, Open};
 use self::session::{Session, unused_number};
 use crate::auth::Grants;
 use crate::namespace::{Namespace, Order, Peer, Switches};
+use crate::quota::RecentReads;
 use crate::refusal::{CONNECTION_FORCED, LIMIT_EXCEEDED, Refusal};
 
 /// How often expiry, idleness and heartbeats are looked at.
@@ -54,6 +55,7 @@ struct Context {
     peer: Arc<Peer>,
     switches: Switches,
     grants: Grants,
+    reads: RecentReads,
     /// The peer's limits.
     open: Open,
     phase: Phase,
@@ -82,7 +84,17 @@ impl Connection {
         }
         let (grants, open, phase) = (Grants::default(), Open::default(), Phase::FirstHeader);
         Self {
-            context: Context { namespace, peer, switches, grants, open, phase, now, out: Vec::new() },
+            context: Context {
+                namespace,
+                peer,
+                switches,
+                grants,
+                reads: RecentReads::default(),
+                open,
+                phase,
+                now,
+                out: Vec::new(),
+            },
             sessions: BTreeMap::new(),
             last_heard: now,
             last_heartbeat: now,
@@ -166,6 +178,18 @@ impl Connection {
                 Order::Silence => self.context.phase = Phase::Ended(Ending::Silence),
                 Order::Close(error) => self.close(error.as_ref()),
                 Order::Detach(links, error) => self.detach(|link| link.is_among(&links), error.as_ref()),
+                Order::EndSessions(links, error) => {
+                    let is_chosen =
+                        |session: &&mut Session| session.links.iter().any(|link| link.is_among(&links));
+                    for session in self.sessions.values_mut().filter(is_chosen) {
+                        let out = &mut self.context.out;
+                        session
+                            .links
+                            .iter_mut()
+                            .for_each(|link| link.detach(out, session.window.channel, None));
+                        session.end(out, Some(&error));
+                    }
+                }
                 Order::Evict(id, error) => self.detach(|link| link.id == id, Some(&error)),
             }
         }
@@ -269,6 +293,14 @@ impl Connection {
         match (context.phase, body.descriptor()?) {
             (Phase::Open, code::OPEN) => {
                 context.open = Open::read(&mut body)?;
+                let shortest = context.switches.shortest_idle_timeout;
+                if context.open.idle_timeout.is_some_and(|timeout| timeout < shortest) {
+                    let text = format!(
+                        "The idle timeout is not supported. The minimum is {} ms.",
+                        shortest.as_millis()
+                    );
+                    return Err(Refusal::not_allowed(text));
+                }
                 performative::open(&mut context.out, context.switches.idle_timeout);
                 context.phase = Phase::Opened;
             }
@@ -308,10 +340,12 @@ impl Connection {
                 sessions.get_mut(&channel).ok_or_else(unknown_channel)?.on_detach(context, body)?
             }
             (_, code::END) => {
-                let session = sessions.remove(&channel).ok_or_else(unknown_channel)?;
-                performative::finish(&mut context.out, session.window.channel, code::END, None);
+                sessions.remove(&channel).ok_or_else(unknown_channel)?.end(&mut context.out, None);
             }
-            (_, code::CLOSE) => self.close(None),
+            (_, code::CLOSE) => {
+                context.namespace.counters.lock().closes += 1;
+                self.close(None);
+            }
             _ => return Err(out_of_place()),
         }
         Ok(())

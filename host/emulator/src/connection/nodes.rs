@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hubcap_amqp::message::lookup;
+use hubcap_amqp::message::{lookup, section};
 use hubcap_amqp::{Items, Reader, code, write};
 
 use super::Context;
@@ -11,7 +11,7 @@ use super::performative::{composite, text};
 use super::session::Session;
 use crate::address::Address;
 use crate::auth;
-use crate::event::section;
+
 use crate::hub::HubState;
 use crate::log::Log;
 use crate::refusal::{LIMIT_EXCEEDED, Refusal, UNAUTHORIZED};
@@ -73,7 +73,7 @@ impl<'a> Request<'a> {
 }
 
 /// Carries out a request. An error here rejects the transfer; other failures travel in the reply.
-pub(super) fn answer(context: &mut Context, node: Node, request: &[u8]) -> Result<Reply, Refusal> {
+pub(super) fn answer(context: &mut Context, node: Node, request: &[u8]) -> Result<Option<Reply>, Refusal> {
     let properties = section(request, code::PROPERTIES).map(|list| Reader::new(list).list());
     let mut fields: Items<'_> = properties.transpose()?.unwrap_or_default();
     let message_id = fields.encoded_field()?;
@@ -94,6 +94,10 @@ pub(super) fn answer(context: &mut Context, node: Node, request: &[u8]) -> Resul
         }
         (Node::Management, Some("READ")) => {
             context.namespace.counters.lock().management_requests += 1;
+            let partition = request.property("name").zip(request.property("partition"));
+            if partition.is_some_and(|(hub, id)| context.namespace.is_offline(hub, id)) {
+                return Ok(None);
+            }
             read(context, &request, &mut body).map(|()| (200, "OK"))
         }
         (_, operation) => {
@@ -101,7 +105,7 @@ pub(super) fn answer(context: &mut Context, node: Node, request: &[u8]) -> Resul
             return Err(Refusal::not_allowed(format!("The operation '{operation}' is not supported.")));
         }
     };
-    Ok(Reply { node, to, message: encode_reply(message_id, &result, &body) })
+    Ok(Some(Reply { node, to, message: encode_reply(message_id, &result, &body) }))
 }
 
 fn encode_reply(message_id: &[u8], result: &Result<(i32, &str), Refusal>, body: &[u8]) -> Vec<u8> {
@@ -153,10 +157,14 @@ fn put_token(context: &mut Context, request: &Request<'_>) -> Result<(), Refusal
     context.grants.put(grant)
 }
 
-fn read(context: &Context, request: &Request<'_>, body: &mut Vec<u8>) -> Result<(), Refusal> {
+fn read(context: &mut Context, request: &Request<'_>, body: &mut Vec<u8>) -> Result<(), Refusal> {
     let namespace = &context.namespace;
     if let Some(refusal) = namespace.script.lock().management.pop_front() {
         return Err(refusal);
+    }
+    if !context.reads.admit(context.now) {
+        namespace.counters.lock().throttled_management_requests += 1;
+        return Err(Refusal::server_busy());
     }
     let (name, now) = (request.required("name")?, context.switches.now());
     if !context.grants.reach(&Address::of_link(name), now) {
@@ -207,9 +215,12 @@ fn describe_partition(out: &mut Vec<u8>, index: usize, log: &Log) -> u32 {
     write::string(out, index.to_string());
     write::string(out, "begin_sequence_number");
     write::long(out, info.begin_sequence_number);
-    for epoch in ["begin_sequence_number_epoch", "last_enqueued_sequence_number_epoch"] {
-        write::string(out, epoch);
-        write::int(out, -1);
+    let first = log.read(0).next().map_or(log.last, |(stamp, ..)| stamp);
+    for (name, stamp) in
+        [("begin_sequence_number_epoch", first), ("last_enqueued_sequence_number_epoch", log.last)]
+    {
+        write::string(out, name);
+        write::int(out, stamp.epoch);
     }
     write::string(out, "is_partition_empty");
     write::boolean(out, info.events == 0);

@@ -1,17 +1,14 @@
 //! The SASL exchange. Only PLAIN proves anything; other clients go on to put a token.
 
-use hubcap_amqp::{Reader, Value, frame, write};
+use hubcap_amqp::{Reader, Value, code, frame, write};
 
 use super::{Context, Ending, Phase};
 use crate::refusal::Refusal;
 
-const MECHANISMS: u64 = 0x40;
-const OUTCOME: u64 = 0x44;
-
 pub(super) fn offer(context: &mut Context) {
     context.out.extend(frame::SASL_HEADER);
     frame::write(&mut context.out, frame::SASL, 0, |out| {
-        write::descriptor(out, MECHANISMS);
+        write::descriptor(out, code::SASL_MECHANISMS);
         write::list(out, |out| {
             write::symbol_array(out, ["MSSBCBS", "PLAIN", "ANONYMOUS", "EXTERNAL"]);
             1
@@ -31,7 +28,7 @@ pub(super) fn decide(context: &mut Context, body: &[u8]) -> Result<(), Refusal> 
         _ => false,
     };
     frame::write(&mut context.out, frame::SASL, 0, |out| {
-        write::descriptor(out, OUTCOME);
+        write::descriptor(out, code::SASL_OUTCOME);
         write::list(out, |out| {
             write::ubyte(out, u8::from(!accepted));
             write::null(out);

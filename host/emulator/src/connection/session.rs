@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use hubcap_amqp::frame::{self, Flow};
-use hubcap_amqp::{Malformed, Reader};
+use hubcap_amqp::{Malformed, Reader, code};
 
 use super::Context;
 use super::deliver::Unfinished;
@@ -49,6 +49,8 @@ pub(super) struct Session {
     /// In the order of their turns to deliver.
     pub links: VecDeque<Link>,
     pub unfinished: Unfinished,
+    /// The hub has sent `end`, and waits for the peer's.
+    pub is_ending: bool,
 }
 
 impl Session {
@@ -67,6 +69,7 @@ impl Session {
             handle_max: begin.handle_max.min(MAX_HANDLE),
             links: VecDeque::new(),
             unfinished: Unfinished::default(),
+            is_ending: false,
         }
     }
 
@@ -76,7 +79,12 @@ impl Session {
             let on_its_way = sent.wrapping_sub(seen.unwrap_or(context.switches.first_counter)).cast_signed();
             allowance.saturating_sub(on_its_way.max(0).cast_unsigned())
         };
-        self.window.open = left(flow.incoming_window, self.window.next_outgoing_id, flow.next_incoming_id);
+        // The service's library subtracts unsigned, so a window that is narrowed past what is on its way wraps around.
+        let edge = flow
+            .next_incoming_id
+            .unwrap_or(context.switches.first_counter)
+            .wrapping_add(flow.incoming_window);
+        self.window.open = edge.wrapping_sub(self.window.next_outgoing_id);
         let mut link = flow.handle.map(|handle| find(&mut self.links, handle)).transpose()?;
         if let Some(link) = &mut link
             && let (Kind::Receiver(_) | Kind::Replies(..), Some(credit)) = (&link.kind, flow.link_credit)
@@ -89,6 +97,13 @@ impl Session {
             self.window.send_flow(&mut context.out, link);
         }
         Ok(())
+    }
+
+    pub fn end(&mut self, out: &mut Vec<u8>, error: Option<&Refusal>) {
+        if !std::mem::replace(&mut self.is_ending, true) {
+            self.links.iter_mut().for_each(|link| link.kind = Kind::Detached);
+            performative::finish(out, self.window.channel, code::END, error);
+        }
     }
 
     pub fn on_detach(&mut self, context: &mut Context, mut body: Reader<'_>) -> Result<(), Refusal> {

@@ -91,6 +91,29 @@ async fn a_drain_delivers_what_there_is_and_uses_up_the_credit() {
 }
 
 #[tokio::test]
+async fn a_window_that_is_narrowed_past_frames_in_flight_wraps_around() {
+    let emulator = start().await;
+    fill(&emulator, 0, 10);
+    let mut raw = Raw::begin(&emulator, None).await;
+    raw.read_partition(0).await;
+    raw.flow(link_flow(session_flow(0, 3), 0, 0, 10)).await;
+    raw.transfers(3).await;
+    raw.flow(session_flow(0, 2)).await;
+    assert_eq!(raw.transfers(7).await[6].0.delivery_id, Some(9));
+}
+
+#[tokio::test]
+async fn an_open_with_a_short_idle_timeout_is_refused() {
+    let emulator = start().await;
+    let mut raw = Raw::connect(&emulator).await;
+    raw.send(&greeting(&emulator, Some(9999))).await;
+    for _headers_sasl_and_open in 0..5 {
+        raw.body().await;
+    }
+    assert_mentions(raw.next().await.0, "The minimum is 10000 ms");
+}
+
+#[tokio::test]
 async fn links_take_turns_at_a_narrow_window() {
     let emulator = start().await;
     let mut raw = Raw::begin(&emulator, None).await;
@@ -148,7 +171,7 @@ async fn a_refusal_is_an_empty_attach_and_then_a_detach() {
 
 #[tokio::test]
 async fn the_hub_sends_heartbeats_and_closes_on_a_silent_peer() {
-    let emulator = start().await;
+    let emulator = builder().shortest_idle_timeout(Duration::ZERO).start().await.unwrap();
     let mut raw = Raw::begin(&emulator, Some(200)).await;
     assert_eq!((raw.body().await, raw.body().await), (vec![], vec![]));
 

@@ -32,8 +32,12 @@ pub(crate) struct Position {
     pub delivered: Option<i64>,
     pub done: Option<i64>,
     pub checkpoint: Option<i64>,
+    /// The reader will be given no event up to here that it has not had.
+    pub nothing_up_to: Option<i64>,
     /// When, by the hub's clock, the first event beyond `done` is known to have existed.
     pub behind_since: Option<i64>,
+    /// When events last said where the partition ends.
+    pub reported_at: Option<tokio::time::Instant>,
     pub events_done: u64,
     pub events_per_second: f64,
 }
@@ -192,6 +196,8 @@ impl PartitionHealth {
     /// How many events the hub holds after `last`, if the partition is read here.
     fn lag_after(&self, last: Option<i64>) -> Option<u64> {
         let hub = self.0.observed.borrow().clone().filter(|_| self.position().is_read_here)?;
+        let Position { delivered, nothing_up_to, .. } = *self.position();
+        let last = last.max(nothing_up_to.filter(|_| last >= delivered));
         let last = last.unwrap_or(-1).max(first_available(&hub) - 1);
         Some(hub.last_sequence_number.saturating_sub(last).max(0) as u64)
     }

@@ -80,6 +80,7 @@ impl EventSource for FakeHub {
             is_empty: last < 0,
             beginning_sequence_number: 0,
             last_sequence_number: last,
+            last_epoch: None,
             last_offset: last.to_string(),
             last_enqueued_time: None,
         })
@@ -89,6 +90,7 @@ impl EventSource for FakeHub {
         &self,
         id: &str,
         from: &Position,
+        _: bool,
     ) -> Result<Box<dyn EventReceiver>, hubcap_client::Error> {
         let (partition, link) =
             (id.parse::<usize>().unwrap(), self.answer(|_| true, |hub| hub.attaches + 1).await?);
@@ -141,6 +143,12 @@ impl EventReceiver for FakeReceiver {
     }
 
     fn is_backed_up(&self) -> bool {
+        false
+    }
+
+    fn drain(&self) {}
+
+    fn is_drained(&self) -> bool {
         false
     }
 

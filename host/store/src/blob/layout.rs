@@ -13,6 +13,7 @@ pub(crate) const OWNERSHIP: &str = "ownership/";
 pub(crate) const OWNER: &str = "ownerid";
 const OFFSET: &str = "offset";
 const SEQUENCE_NUMBER: &str = "sequencenumber";
+const EPOCH: &str = "sequencenumberepoch";
 const HUB_CREATED_AT: &str = "hubcreatedat";
 const RESET_AT: &str = "resetat";
 const READ_FROM: &str = "readfrom";
@@ -34,6 +35,7 @@ pub(crate) fn metadata(checkpoint: &Checkpoint) -> Result<Metadata, Error> {
     let sequence_number = checkpoint.sequence_number.unwrap_or(i64::MIN).to_string();
     let mut metadata =
         Metadata::from([(OFFSET.into(), offset.into()), (SEQUENCE_NUMBER.into(), sequence_number)]);
+    metadata.extend(checkpoint.epoch.map(|epoch| (EPOCH.into(), epoch.to_string())));
     metadata.extend(checkpoint.hub_created_at.map(|time| (HUB_CREATED_AT.into(), time.to_string())));
     metadata.extend(checkpoint.reset_at.map(|time| (RESET_AT.into(), time.to_string())));
     metadata.extend(checkpoint.read_from.map(|number| (READ_FROM.into(), number.to_string())));
@@ -50,6 +52,7 @@ pub(crate) fn checkpoint(entry: &Entry) -> Result<Option<Checkpoint>, Error> {
     };
     let checkpoint = Checkpoint {
         sequence_number: number(SEQUENCE_NUMBER)?.filter(|number| *number != i64::MIN),
+        epoch: number(EPOCH)?.and_then(|epoch| epoch.try_into().ok()),
         offset: text(OFFSET).filter(|offset| *offset != NO_OFFSET).map(str::to_owned),
         hub_created_at: number(HUB_CREATED_AT)?,
         reset_at: number(RESET_AT)?,
@@ -135,11 +138,12 @@ mod tests {
         fn metadata_gives_its_checkpoint_back(
             sequence_number in prop::option::of(-1..i64::MAX),
             offset in prop::option::of("[!-~]{1,20}"),
+            epoch: Option<i32>,
             hub_created_at: Option<i64>,
             reset_at: Option<i64>,
             read_from: Option<i64>,
         ) {
-            let written = Checkpoint { sequence_number, offset, hub_created_at, reset_at, read_from, written_at: None };
+            let written = Checkpoint { sequence_number, epoch, offset, hub_created_at, reset_at, read_from, written_at: None };
             let read = metadata(&written).ok().and_then(|metadata| {
                 let (name, age) = (String::new(), Duration::ZERO);
                 checkpoint(&Entry { name, metadata, etag: None, modified: None, age, leased: false }).unwrap()
