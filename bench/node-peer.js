@@ -7,14 +7,14 @@ const PREFETCH = 3000;
 const BATCH_BYTES = 250_000;
 
 /** Hands over `count` events, or else the whole backlog. */
-async function receive(handle, count) {
+async function receive(handle, count, singly) {
   const client = new sdk.EventHubConsumerClient("$Default", CONNECTION_STRING);
   const ids = await client.getPartitionIds();
   const ends = count ? [] : await Promise.all(ids.map((id) => client.getPartitionProperties(id)));
   let left = count ?? ends.reduce((sum, end) => sum + end.lastEnqueuedSequenceNumber + 1, 0);
   const options = {
     startPosition: sdk.earliestEventPosition,
-    maxBatchSize: count ? 1 : 1000,
+    maxBatchSize: singly ? 1 : 1000,
     prefetchCount: PREFETCH,
     skipParsingBodyAsJson: true,
   };
@@ -74,8 +74,8 @@ const template = (keyed) => (line) => {
 };
 
 const commands = {
-  consume: () => receive(writeEnvelopes),
-  follow: (count) => receive(writeEnvelopes, Number(count)),
+  consume: (count) => receive(writeEnvelopes, count && Number(count)),
+  follow: (count) => receive(writeEnvelopes, Number(count), true),
   read,
   send: () => send((line) => [undefined, line]),
   template: () => send(template(false)),

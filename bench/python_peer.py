@@ -24,7 +24,9 @@ def body_of(event: EventData) -> bytes:
     return b"".join(event.raw_amqp_message.body)
 
 
-def receive(handle: Callable[[str, list[EventData]], None], count: int | None = None) -> None:
+def receive(
+    handle: Callable[[str, list[EventData]], None], count: int | None = None, singly: bool = False
+) -> None:
     """Hands over `count` events, or else the whole backlog."""
     client = EventHubConsumerClient.from_connection_string(CONNECTION_STRING, "$Default")
     ends = (client.get_partition_properties(each) for each in client.get_partition_ids()) if not count else ()
@@ -39,7 +41,7 @@ def receive(handle: Callable[[str, list[EventData]], None], count: int | None = 
             if left <= 0:
                 done.set()
 
-    options = {"starting_position": "-1", "prefetch": PREFETCH, "max_batch_size": 1 if count else 300}
+    options = {"starting_position": "-1", "prefetch": PREFETCH, "max_batch_size": 1 if singly else 300}
     Thread(target=client.receive_batch, args=[on_batch], kwargs=options, daemon=True).start()
     done.wait()
 
@@ -103,8 +105,8 @@ def main() -> None:
     match sys.argv[1:]:
         case ["consume"]:
             receive(write_envelopes)
-        case ["follow", count]:
-            receive(write_envelopes, int(count))
+        case ["consume" | "follow" as work, count]:
+            receive(write_envelopes, int(count), singly=work == "follow")
         case ["read"]:
             read()
         case ["send"]:

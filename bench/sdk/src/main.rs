@@ -6,6 +6,8 @@ mod send;
 
 use anyhow::{Context, Result, bail};
 
+use crate::receive::Tuning;
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -29,11 +31,13 @@ impl Hub {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let hub = Hub::from_environment()?;
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let (flags, arguments): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|it| it.starts_with("--"));
+    let tuning = Tuning::from_flags(&flags)?;
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["consume"] => receive::consume(&hub).await,
-        ["follow", count] => receive::follow(&hub, count.parse()?).await,
-        ["read"] => receive::read(&hub).await,
+        ["consume"] => receive::consume(&hub, tuning, None).await,
+        ["consume", count] => receive::consume(&hub, tuning, Some(count.parse()?)).await,
+        ["follow", count] => receive::follow(&hub, tuning, count.parse()?).await,
+        ["read"] => receive::read(&hub, tuning).await,
         ["send"] => send::lines(&hub).await,
         ["template"] => send::template(&hub, false).await,
         ["template-keyed"] => send::template(&hub, true).await,

@@ -10,40 +10,60 @@ use azure_messaging_eventhubs::models::{AmqpSimpleValue, ReceivedEventData};
 use azure_messaging_eventhubs::{ConsumerClient, OpenReceiverOptions, StartLocation, StartPosition};
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
 use serde_json::value::RawValue;
+use tokio::sync::OnceCell;
 
 use crate::Hub;
 
 const PREFETCH: u32 = 3000;
 const OUTPUT_BUFFER: usize = 256 << 10;
 
-/// Prints the backlog as envelope lines.
-pub async fn consume(hub: &Hub) -> Result<()> {
+/// How partitions are read.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    prefetch: u32,
+    /// A client authorises its partitions one after another, at several round trips each, and runs one query at
+    /// a time. Only separate clients overlap those waits.
+    client_per_partition: bool,
+}
+
+impl Tuning {
+    pub fn from_flags(flags: &[String]) -> Result<Self> {
+        let mut tuning = Self { prefetch: PREFETCH, client_per_partition: false };
+        for flag in flags {
+            match flag.split_once('=') {
+                Some(("--prefetch", count)) => tuning.prefetch = count.parse()?,
+                None if flag == "--client-per-partition" => tuning.client_per_partition = true,
+                _ => bail!("unknown flag {flag}"),
+            }
+        }
+        Ok(tuning)
+    }
+}
+
+/// Prints the backlog as envelope lines. Given its `count`, asks no partition where it ends.
+pub async fn consume(hub: &Hub, tuning: Tuning, count: Option<i64>) -> Result<()> {
     let output = RefCell::new(Envelopes::new());
-    receive(hub, true, |partition, event| output.borrow_mut().write(partition, event)).await?;
+    receive(hub, tuning, count, |partition, event| output.borrow_mut().write(partition, event)).await?;
     output.into_inner().flush()
 }
 
-/// Prints each event as it arrives, and exits after `count`.
-pub async fn follow(hub: &Hub, count: u64) -> Result<()> {
-    let (output, seen) = (RefCell::new(Envelopes::new()), Cell::new(0));
-    receive(hub, false, |partition, event| {
+/// Prints each of `count` events as it arrives.
+pub async fn follow(hub: &Hub, tuning: Tuning, count: i64) -> Result<()> {
+    let output = RefCell::new(Envelopes::new());
+    receive(hub, tuning, Some(count), |partition, event| {
         let mut output = output.borrow_mut();
         output.write(partition, event)?;
-        output.flush()?;
-        seen.set(seen.get() + 1);
-        if seen.get() == count {
-            std::process::exit(0);
-        }
-        Ok(())
+        output.flush()
     })
     .await
 }
 
 /// Prints how many events and body bytes the backlog holds.
-pub async fn read(hub: &Hub) -> Result<()> {
+pub async fn read(hub: &Hub, tuning: Tuning) -> Result<()> {
     let (events, bytes) = (Cell::new(0), Cell::new(0));
-    receive(hub, true, |_, event| {
+    receive(hub, tuning, None, |_, event| {
         std::hint::black_box((event.sequence_number(), event.offset(), event.enqueued_time()));
         events.set(events.get() + 1);
         bytes.set(bytes.get() + body(event)?.len());
@@ -54,44 +74,59 @@ pub async fn read(hub: &Hub) -> Result<()> {
     Ok(())
 }
 
+/// Hands over `count` events, or else the whole backlog, which is counted while it is read.
 async fn receive(
     hub: &Hub,
-    until_end: bool,
+    tuning: Tuning,
+    count: Option<i64>,
     handle: impl Fn(&str, &ReceivedEventData) -> Result<()>,
 ) -> Result<()> {
-    let client = ConsumerClient::builder()
-        .with_custom_endpoint(hub.endpoint.clone())
-        .open_with_connection_string(&hub.connection_string, None)
-        .await?;
-    let ids = client.get_eventhub_properties().await?.partition_ids;
-    try_join_all(ids.iter().map(async |id| {
-        let end = match until_end {
-            true => client.get_partition_properties(id).await?.last_enqueued_sequence_number,
-            false => i64::MAX,
-        };
-        if end < 0 {
-            return Ok(());
-        }
+    let first = connect(hub).await?;
+    let ids = first.get_eventhub_properties().await?.partition_ids;
+    let others: Vec<_> = ids.iter().map(|_| OnceCell::new()).collect();
+    let client_of = async |index: usize| match tuning.client_per_partition && index > 0 {
+        true => others[index].get_or_try_init(|| connect(hub)).await,
+        false => Ok(&first),
+    };
+    let (seen, wanted) = (Cell::new(0), Cell::new(count.unwrap_or(i64::MAX)));
+
+    let read_partition = async |(index, id): (usize, &String)| {
         let options = OpenReceiverOptions {
-            prefetch: Some(PREFETCH),
+            prefetch: Some(tuning.prefetch),
             start_position: Some(StartPosition { location: StartLocation::Earliest, inclusive: false }),
             ..Default::default()
         };
-        let receiver = client.open_receiver_on_partition(id.clone(), Some(options)).await?;
-        {
-            let mut events = std::pin::pin!(receiver.stream_events());
-            loop {
-                let event = events.next().await.context("the stream ended")??;
-                handle(id, &event)?;
-                if event.sequence_number() == Some(end) {
-                    break;
-                }
-            }
+        let receiver = client_of(index).await?.open_receiver_on_partition(id.clone(), Some(options)).await?;
+        let mut events = std::pin::pin!(receiver.stream_events());
+        while seen.get() < wanted.get() {
+            handle(id, &events.next().await.context("the stream ended")??)?;
+            seen.set(seen.get() + 1);
         }
-        anyhow::Ok(receiver.close().await?)
-    }))
-    .await?;
-    Ok(())
+        anyhow::Ok(())
+    };
+    let count_backlog = async {
+        let lengths = try_join_all(ids.iter().enumerate().map(async |(index, id)| {
+            let partition = client_of(index).await?.get_partition_properties(id).await?;
+            // The benchmark's hubs expire nothing, so every partition starts at 0.
+            anyhow::Ok(partition.last_enqueued_sequence_number + 1)
+        }));
+        wanted.set(lengths.await?.iter().sum());
+        if seen.get() < wanted.get() {
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    };
+    let mut readers: FuturesUnordered<_> = ids.iter().enumerate().map(read_partition).collect();
+    tokio::select! {
+        biased;
+        ended = count_backlog, if count.is_none() => ended,
+        ended = readers.next() => ended.context("no partitions")?,
+    }
+}
+
+async fn connect(hub: &Hub) -> Result<ConsumerClient> {
+    let builder = ConsumerClient::builder().with_custom_endpoint(hub.endpoint.clone());
+    Ok(builder.open_with_connection_string(&hub.connection_string, None).await?)
 }
 
 /// Borrows from the AMQP message, since `event_data()` copies the body and the properties.

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::Hub;
 
 const BATCH_BYTES: u64 = 250_000;
+/// Half of the link's 1 MiB, less room for the properties. See `add`.
+const MOST_BATCHED_BYTES: usize = 520_000;
 const INPUT_BUFFER: usize = 256 << 10;
 
 /// The four parameters of the benchmark's template, and the body made from them.
@@ -95,13 +97,18 @@ async fn add<'a>(
     key: Option<&str>,
     body: &[u8],
 ) -> Result<()> {
+    // The SDK counts a batch's first event twice. So a large event needs the link's whole limit, and a larger
+    // one fits no batch.
+    if body.len() > MOST_BATCHED_BYTES && key.is_none() {
+        finish(producer, open.take()).await?;
+        return Ok(producer.send_message(message(body), None).await?);
+    }
     if let Some(batch) = open
         && batch.try_add_amqp_message(message(body), None)?
     {
         return Ok(());
     }
     finish(producer, open.take()).await?;
-    // The SDK counts a batch's first event twice, so a large event needs the link's whole limit.
     let is_large = body.len() as u64 > BATCH_BYTES / 3;
     let options = EventDataBatchOptions {
         max_size_in_bytes: (!is_large).then_some(BATCH_BYTES),
