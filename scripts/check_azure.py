@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
 """Runs the client's end-to-end cases against the hub in EVENTHUB_CONNECTION_STRING.
 
-The key needs the Send and Listen rights. About 300 events, 1 MB in all, are left in the hub, so use
+The key needs the Send and Listen rights. About 6,300 events, 2 MB in all, are left in the hub, so use
 one that nothing else reads. With STORAGE_CONNECTION_STRING, checkpoints go to blobs too, in a
 container named hubcap-check that is left behind.
 """
 
 import argparse
+import contextlib
 import json
+
 import os
 import re
 import subprocess
@@ -127,6 +129,50 @@ def wrong_key(case: Case) -> None:
     expect("unauthorized" in refused.stderr, True, f"the cause is named in {refused.stderr!r}")
 
 
+def backlog(case: Case) -> None:
+    """One throughput unit throttles this send, and the read asks for thousands of events at once."""
+    bodies = [str(number) for number in range(6000)]
+    expect(case.send(bodies, "--partition-key", case.tag)["sent"], len(bodies), "the events sent")
+    expect([str(record["body"]) for record in case.read()], bodies, "bodies in order")
+
+
+def group_token(case: Case) -> None:
+    log = case.run("consume", "--until-end", "--from", case.since, "--log-level", "debug").stderr
+    expect("token for the whole group was refused" in log, False, "a token was needed for each partition")
+
+
+def missing_hub(case: Case) -> None:
+    """A key of one hub alone is refused for another, so either answer will do."""
+    case.environment[VARIABLE] = re.sub("(?i);?EntityPath=[^;]*", "", os.environ[VARIABLE])
+    case.hubcap = [case.hubcap[0], "--event-hub", case.tag]
+    refused = case.run("partitions", code=1).stderr
+    expect("was not found" in refused or "unauthorized" in refused, True, f"the cause is in {refused!r}")
+
+
+def short_idle_timeout(case: Case) -> None:
+    """The service accepts the timeout that is announced, and answers pings between its heartbeats."""
+    case.configure("reconnect.idle_timeout_ms = 2000\nreceive.watchdog_secs = 600\n")
+    command = [*case.hubcap, "consume", "--from", "latest", "--log-level", "info"]
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, cwd=case.folder, text=True
+    ) as reader:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            reader.wait(6)
+        expect(reader.poll(), None, "the reader's exit code")
+        reader.terminate()
+        expect("silent" in reader.communicate()[1], False, "a quiet connection was dropped")
+
+
+def position_past_the_end(case: Case) -> None:
+    resume(case, "")
+    for path in case.folder.glob(".hubcap/checkpoints/*/partition-*.json"):
+        stored = json.loads(path.read_text())
+        stored["data"] |= {"sequenceNumber": 1 << 50, "offset": str(1 << 60), "epoch": None}
+        path.write_text(json.dumps(stored))
+    refused = case.run("run", "--until-end", code=1).stderr
+    expect("past the end" in refused, True, f"the cause is in {refused!r}")
+
+
 def resume(case: Case, checkpoint: str) -> None:
     case.configure(f"""{checkpoint}
 [functions.read]
@@ -166,6 +212,7 @@ def main() -> int:
 
     checks: list[Callable[[Case], None]] = [partitions, keyed_order, typed_properties, large_events]
     checks += [websockets, unknown_partition, wrong_key, file_checkpoints]
+    checks += [backlog, group_token, missing_hub, short_idle_timeout, position_past_the_end]
     checks += [blob_checkpoints] if "STORAGE_CONNECTION_STRING" in os.environ else []
     failed = 0
     for check in checks:

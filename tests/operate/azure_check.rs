@@ -13,7 +13,7 @@ fn the_check_against_azure_passes_on_the_local_hub() {
         .env("STORAGE_CONNECTION_STRING", azurite.connection_string())
         .arg(peers::repository().join("scripts/check_azure.py"))
         .args(["--hubcap", env!("CARGO_BIN_EXE_hubcap")]);
-    assert!(Process::spawn(&mut check).wait().success().stdout.ends_with("9 of 9 cases hold\n"));
+    assert!(Process::spawn(&mut check).wait().success().stdout.ends_with("14 of 14 cases hold\n"));
 }
 
 #[test]

@@ -94,6 +94,7 @@ impl Client {
         // One token serves every partition, unless the signature is for this one alone.
         let attached = match self.attach(&address, &group, from, options).await {
             Err(error) if error.kind == ErrorKind::Unauthorized => {
+                tracing::debug!(%error, "the token for the whole group was refused");
                 self.attach(&address, &address, from, options).await
             }
             first => first,
