@@ -9,15 +9,24 @@ from typing import IO
 
 from . import checks, report
 from .data import Dataset
-from .rig import RUST, Hub, Rig, Usage
-from .throughput import clients
+from .rig import HUBCAP, RUST, Hub, Rig, Usage
+from .throughput import FAR_MS, clients
 
 TRICKLE_EVENTS = 10_000
 
 
 def first_event(rig: Rig) -> None:
     """From the start of the process to its first event, with a warm cache"""
+    _first_event(rig, round_trip_ms=0, partitions=4, home=0)
+    for partitions in (4, 200):
+        _first_event(rig, FAR_MS, partitions, home=partitions - 1)
+
+
+def _first_event(rig: Rig, round_trip_ms: int, partitions: int, home: int) -> None:
+    """The hub's only event is in the partition `home`."""
     data = Dataset(1, 200, seed=rig.seed)
+    # The Python SDK is too slow to wait for on a wide and distant hub.
+    names = clients(rig) if partitions == 4 else [HUBCAP, RUST]
 
     def run(client: str, hub: Hub) -> float:
         arrivals: list[tuple[bytes, float]] = []
@@ -26,15 +35,16 @@ def first_event(rig: Rig) -> None:
             start = time.perf_counter()
             arrivals.extend((line, time.perf_counter() - start) for line in output)
 
-        rig.measure(rig.command(client, "follow", "1"), hub, watch=watch)
+        rig.measure(rig.reader(client, "follow", hub, data), hub, watch=watch)
         checks.envelopes((line for line, _ in arrivals), data)
         return arrivals[0][1] * 1000
 
-    with rig.hub() as hub:
-        rig.fill(hub, data)
-        rounds = [{client: run(client, hub) for client in clients(rig)} for _ in range(rig.runs * 3)]
-    for client in clients(rig):
-        report.row(client, f"{median(each[client] for each in rounds):.1f}")
+    with rig.hub(partitions, round_trip_ms=round_trip_ms) as hub:
+        rig.fill(hub, data, first_partition=home)
+        rounds = [{client: run(client, hub) for client in names} for _ in range(rig.runs * 3)]
+    for client in names:
+        wait_ms = median(each[client] for each in rounds)
+        report.row(f"{round_trip_ms} ms", str(partitions), client, f"{wait_ms:.1f}")
 
 
 def trickle(rig: Rig) -> None:

@@ -22,6 +22,12 @@ def row(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
+def size(count: int) -> str:
+    units = {"MB": 1_000_000, "KB": 1000, "KiB": 1024}
+    exact = (f"{count // unit} {name}" for name, unit in units.items() if count % unit == 0)
+    return next(exact, f"{count:,} B")
+
+
 def in_turns(rig: Rig, names: Sequence[str], run: Callable[[str], Usage]) -> dict[str, Usage]:
     """The median of each figure. Clients take turns, so a noisy minute is shared among them."""
     rounds = [{name: run(name) for name in names} for _ in range(rig.runs)]

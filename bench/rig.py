@@ -7,9 +7,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Timer
 from typing import IO
 
@@ -18,8 +20,14 @@ from .data import PROPERTIES, TEMPLATE, Dataset, compact
 
 ROOT = Path(__file__).resolve().parent.parent
 HUBCAP, RUST, NODE, PYTHON = "Hubcap", "Rust SDK", "Node SDK", "Python SDK"
+AZEVENTHUBS = "azeventhubs (TLS)"
 API_TOKEN = "bench"
 RUN_LIMIT_SECS = 1800
+# The hub refuses more than 50 queries a second on a connection.
+MOST_QUERIED_PARTITIONS = 32
+PARTITIONS_PER_FILLER = 16
+PREFETCH = 3000
+MOST_PREFETCHED_BYTES = 2 << 30
 
 Command = Sequence[str | Path]
 
@@ -58,6 +66,17 @@ class Hub:
     connection_string: str
     partitions: int
     ca_file: Path | None
+    round_trip_ms: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    """What the `distance` case crosses."""
+
+    works: Sequence[str] = ("consume", "send")
+    round_trips: Sequence[int] = (2, 20, 80)
+    partitions: Sequence[int] = (4, 32, 200)
+    sizes: Sequence[int] = (200, 1024, 20_000, 1_000_000)
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,7 @@ class Rig:
     scale: float
     seed: int
     with_peers: bool
+    grid: Grid
 
     @property
     def hubcap(self) -> Path:
@@ -85,6 +105,7 @@ class Rig:
         if client != HUBCAP:
             drivers: dict[str, Command] = {
                 RUST: [ROOT / "target/bench-sdk/release/bench-sdk"],
+                AZEVENTHUBS: [ROOT / "target/bench-sdk/release/bench-azeventhubs"],
                 NODE: ["node", ROOT / "bench/node-peer.js"],
                 PYTHON: [sys.executable, ROOT / "bench/python_peer.py"],
             }
@@ -97,12 +118,25 @@ class Rig:
         }
         return commands.get(work, [self.hubcap, "call", work, "--input", "-"])
 
+    def reader(self, client: str, work: str, hub: Hub, data: Dataset) -> Command:
+        """How `client` reads `data`, tuned to the hub's width and distance."""
+        is_counted = work == "follow" or (work == "consume" and hub.partitions > MOST_QUERIED_PARTITIONS)
+        rest = [str(data.count)] if is_counted else []
+        if client == RUST:
+            affordable = max(1, MOST_PREFETCHED_BYTES // (data.size * hub.partitions))
+            rest += [f"--prefetch={min(PREFETCH, affordable)}"]
+            rest += ["--client-per-partition"] if hub.round_trip_ms else []
+        return self.command(client, work, *rest)
+
     @contextmanager
-    def hub(self, partitions: int = 4, ack_delay_ms: int = 0, tls: bool = False) -> Iterator[Hub]:
+    def hub(
+        self, partitions: int = 4, ack_delay_ms: int = 0, tls: bool = False, round_trip_ms: int = 0
+    ) -> Iterator[Hub]:
         ca_file = self.folder / "ca.pem" if tls else None
         command: list[str | Path] = [self.hubcap, "emulator", "--port=0", f"--hub=bench:{partitions}"]
         command += [f"--ack-delay-ms={ack_delay_ms}", "--retention-mb=8192"]
         command += ["--tls", "--ca-out", ca_file] if ca_file else []
+        command += [f"--round-trip-ms={round_trip_ms}"] if round_trip_ms else []
         with (
             (self.folder / "hub.log").open("w+") as log,
             subprocess.Popen(
@@ -113,7 +147,7 @@ class Rig:
                 assert server.stdout
                 if not (connection_string := server.stdout.readline().strip()):
                     raise BenchError(f"the hub did not start: {Path(log.name).read_text()}")
-                yield Hub(connection_string, partitions, ca_file)
+                yield Hub(connection_string, partitions, ca_file, round_trip_ms)
             finally:
                 server.kill()
 
@@ -123,13 +157,26 @@ class Rig:
             file.writelines(line + b"\n" for line in content)
         return path
 
-    def fill(self, hub: Hub, data: Dataset) -> None:
-        """Spreads `data` evenly over the partitions."""
-        calls = (
-            compact({"partition": str(number % hub.partitions), "body": body.decode()})
-            for number, body in enumerate(data.bodies())
-        )
-        self.measure(self.command(HUBCAP, "seed"), hub, stdin=self.input_file(calls))
+    def fill(self, hub: Hub, data: Dataset, first_partition: int = 0) -> None:
+        """Deals `data` to the partitions in turn."""
+        # At a distance, opening each partition's sender takes most of the time, so processes share that out.
+        width = PARTITIONS_PER_FILLER if hub.round_trip_ms else hub.partitions
+        shares: dict[int, list[tuple[int, int]]] = {}
+        for number in range(data.count):
+            partition = (first_partition + number) % hub.partitions
+            shares.setdefault(partition // width, []).append((partition, number))
+
+        def send(share: list[tuple[int, int]]) -> None:
+            calls = (
+                compact({"partition": str(partition), "body": data.body(number).decode()})
+                for partition, number in share
+            )
+            with TemporaryDirectory(dir=self.folder) as folder:
+                rig = replace(self, folder=Path(folder))
+                rig.measure(rig.command(HUBCAP, "seed"), hub, stdin=rig.input_file(calls))
+
+        with ThreadPoolExecutor(len(shares)) as pool:
+            list(pool.map(send, shares.values()))
 
     def read_back(self, hub: Hub) -> Iterator[bytes]:
         self.measure(self.command(HUBCAP, "consume"), hub)

@@ -1,14 +1,17 @@
 """Cases that move a fixed number of events as fast as each client can."""
 
 import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from . import checks, report
 from .data import Dataset, Shape
-from .rig import HUBCAP, NODE, PYTHON, RUST, Hub, Rig, Usage
+from .rig import AZEVENTHUBS, HUBCAP, NODE, PYTHON, RUST, Hub, Rig, Usage
 
 MOST_EVENTS = 500_000
 MOST_BYTES = 200 << 20
 HEADLINE_SIZES = (200, 1024)
+FAR_MS = 80
 
 
 def dataset(rig: Rig, size: int, shape: Shape = "flat", keys: int = 0, share: float = 1) -> Dataset:
@@ -22,41 +25,70 @@ def clients(rig: Rig, tls: bool = False) -> list[str]:
 
 
 def _label(work: str, data: Dataset) -> str:
-    size = f"{data.size // 1024} KiB" if data.size % 1024 == 0 else f"{data.size:,} B"
-    return f"{work}, {size}" + ("" if data.shape in ("flat", "template") else f", {data.shape}")
+    shape = "" if data.shape in ("flat", "template") else f", {data.shape}"
+    return f"{work}, {report.size(data.size)}{shape}"
 
 
-def receiving(
-    rig: Rig, work: str, data: Dataset, note: str = "", partitions: int = 4, tls: bool = False
-) -> None:
-    def run(client: str, hub: Hub) -> Usage:
-        usage = rig.measure(rig.command(client, work), hub)
+def measure_receiving(rig: Rig, names: Sequence[str], work: str, data: Dataset, hub: Hub) -> dict[str, Usage]:
+    """Fills the hub once, for every client to read."""
+
+    def run(client: str) -> Usage:
+        usage = rig.measure(rig.reader(client, work, hub, data), hub)
         if work == "read":
             checks.totals(rig.output, data)
         else:
             checks.envelopes(checks.lines(rig.output), data)
         return usage
 
-    # The Rust SDK's connection has 256 channels, and it needs some besides one for each partition.
-    names = clients(rig, tls) if partitions < 250 else [HUBCAP]
-    with rig.hub(partitions, tls=tls) as hub:
-        rig.fill(hub, data)
-        results = report.in_turns(rig, names, lambda client: run(client, hub))
-    report.throughput(_label(work, data) + note, data.count, results)
+    rig.fill(hub, data)
+    return report.in_turns(rig, names, run)
 
 
-def sending(rig: Rig, data: Dataset, note: str = "", ack_delay_ms: int = 0, tls: bool = False) -> None:
-    is_template = data.shape == "template"
-    work = "template-keyed" if data.keys else "template" if is_template else "send"
-    stdin = rig.input_file(data.parameters() if is_template else data.bodies())
+def measure_sending(
+    rig: Rig,
+    names: Sequence[str],
+    work: str,
+    data: Dataset,
+    start_hub: Callable[[str], AbstractContextManager[Hub]],
+) -> dict[str, Usage]:
+    """Each run gets an empty hub, which `start_hub` makes for its client."""
+    stdin = rig.input_file(data.bodies() if work == "send" else data.parameters())
 
     def run(client: str) -> Usage:
-        with rig.hub(ack_delay_ms=ack_delay_ms, tls=tls) as hub:
+        with start_hub(client) as hub:
             usage = rig.measure(rig.command(client, work), hub, stdin)
             checks.envelopes(rig.read_back(hub), data)
         return usage
 
-    report.throughput(_label(work, data) + note, data.count, report.in_turns(rig, clients(rig, tls), run))
+    return report.in_turns(rig, names, run)
+
+
+def receiving(
+    rig: Rig,
+    work: str,
+    data: Dataset,
+    note: str = "",
+    partitions: int = 4,
+    tls: bool = False,
+    round_trip_ms: int = 0,
+) -> None:
+    # The Rust SDK's connection has 256 channels, and it needs some besides one for each partition.
+    names = clients(rig, tls) if partitions < 250 else [HUBCAP]
+    with rig.hub(partitions, tls=tls, round_trip_ms=round_trip_ms) as hub:
+        results = measure_receiving(rig, names, work, data, hub)
+    report.throughput(_label(work, data) + note, data.count, results)
+
+
+def sending(rig: Rig, data: Dataset, note: str = "", ack_delay_ms: int = 0, tls: bool = False) -> None:
+    work = "template-keyed" if data.keys else "template" if data.shape == "template" else "send"
+    names = clients(rig, tls) + ([AZEVENTHUBS] if work == "send" and not ack_delay_ms else [])
+
+    def start_hub(client: str) -> AbstractContextManager[Hub]:
+        # `azeventhubs` cannot connect without TLS.
+        return rig.hub(ack_delay_ms=ack_delay_ms, tls=tls or client == AZEVENTHUBS)
+
+    results = measure_sending(rig, names, work, data, start_hub)
+    report.throughput(_label(work, data) + note, data.count, results)
 
 
 def consume(rig: Rig) -> None:
@@ -87,6 +119,12 @@ def slow_acks(rig: Rig) -> None:
     """Send with 20 ms before each acknowledgement"""
     sending(rig, dataset(rig, 200), ack_delay_ms=20)
     sending(rig, dataset(rig, 200, "template", keys=16, share=0.4), ", 16 keys", ack_delay_ms=20)
+
+
+def far(rig: Rig) -> None:
+    """Consume a backlog at a round trip of 80 ms"""
+    for size in (*HEADLINE_SIZES, 3000, 6000):
+        receiving(rig, "consume", dataset(rig, size), round_trip_ms=FAR_MS)
 
 
 def partitions(rig: Rig) -> None:
