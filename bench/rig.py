@@ -7,11 +7,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Timer
 from typing import IO
 
@@ -25,7 +23,6 @@ API_TOKEN = "bench"
 RUN_LIMIT_SECS = 1800
 # The hub refuses more than 50 queries a second on a connection.
 MOST_QUERIED_PARTITIONS = 32
-PARTITIONS_PER_FILLER = 16
 PREFETCH = 3000
 MOST_PREFETCHED_BYTES = 2 << 30
 
@@ -159,24 +156,11 @@ class Rig:
 
     def fill(self, hub: Hub, data: Dataset, first_partition: int = 0) -> None:
         """Deals `data` to the partitions in turn."""
-        # At a distance, opening each partition's sender takes most of the time, so processes share that out.
-        width = PARTITIONS_PER_FILLER if hub.round_trip_ms else hub.partitions
-        shares: dict[int, list[tuple[int, int]]] = {}
-        for number in range(data.count):
-            partition = (first_partition + number) % hub.partitions
-            shares.setdefault(partition // width, []).append((partition, number))
-
-        def send(share: list[tuple[int, int]]) -> None:
-            calls = (
-                compact({"partition": str(partition), "body": data.body(number).decode()})
-                for partition, number in share
-            )
-            with TemporaryDirectory(dir=self.folder) as folder:
-                rig = replace(self, folder=Path(folder))
-                rig.measure(rig.command(HUBCAP, "seed"), hub, stdin=rig.input_file(calls))
-
-        with ThreadPoolExecutor(len(shares)) as pool:
-            list(pool.map(send, shares.values()))
+        calls = (
+            compact({"partition": str((first_partition + number) % hub.partitions), "body": body.decode()})
+            for number, body in enumerate(data.bodies())
+        )
+        self.measure(self.command(HUBCAP, "seed"), hub, stdin=self.input_file(calls))
 
     def read_back(self, hub: Hub) -> Iterator[bytes]:
         self.measure(self.command(HUBCAP, "consume"), hub)

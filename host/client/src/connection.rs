@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hubcap_amqp::code;
-use tokio::sync::{Mutex, RwLock};
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
 
 use crate::performative::finish;
 use crate::pump::{self, Liveness};
@@ -20,12 +21,12 @@ const MANAGEMENT: &str = "$management";
 pub(crate) struct Connection {
     pub tokens: Arc<Tokens>,
     pub sessions: Arc<Sessions>,
-    pub senders: Mutex<SenderLinks>,
+    pub senders: SenderLinks,
     /// Held for writing by a request that must be the only one in flight.
     pub sending: RwLock<()>,
     pub liveness: Arc<Liveness>,
     pub round_trip: Duration,
-    management: parking_lot::Mutex<Arc<RequestLink>>,
+    management: Mutex<Arc<RequestLink>>,
     timeout: Duration,
     _close_on_drop: CloseOnDrop,
 }
@@ -73,7 +74,7 @@ impl Connection {
         Ok(Self {
             tokens,
             sessions,
-            senders: Mutex::default(),
+            senders: SenderLinks::default(),
             sending: RwLock::default(),
             liveness,
             round_trip,

@@ -164,3 +164,15 @@ async fn a_hub_is_missing_only_in_the_services_own_words() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_partition_that_is_offline_holds_up_no_send_to_another() {
+    let emulator = Emulator::builder().hub("readings", 3).start().await.unwrap();
+    emulator.set_offline("readings", 1, true).unwrap();
+    let producer = client_of(&emulator).producer(RetryPolicy::Limited);
+    let [_, _, last] = [0, 1, 2].map(|at| {
+        let row = Outgoing { partition: Span::between(at, at + 1), ..Outgoing::default() };
+        producer.submit(OutgoingBatch::new(b"012".into(), vec![row]).unwrap())
+    });
+    assert_eq!(tokio::time::timeout(Duration::from_secs(30), last).await.unwrap().sent, 1);
+}

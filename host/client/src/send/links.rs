@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::link::{Answer, Delivery, Link};
@@ -12,9 +12,18 @@ use crate::connection::Connection;
 use crate::sessions::Session;
 use crate::{Client, Error, ErrorKind};
 
-/// By partition id, which is empty for the hub's own link.
+/// By partition id, which is empty for the hub's own link. Each has its own lock, so links open side by side.
 #[derive(Default)]
-pub(crate) struct SenderLinks(HashMap<String, Arc<SenderLink>>);
+pub(crate) struct SenderLinks(parking_lot::Mutex<HashMap<String, Slot>>);
+
+type Slot = Arc<Mutex<Option<Arc<SenderLink>>>>;
+
+impl SenderLinks {
+    fn slot(&self, id: &str) -> Slot {
+        let mut slots = self.0.lock();
+        slots.get(id).cloned().unwrap_or_else(|| slots.entry(id.to_owned()).or_default().clone())
+    }
+}
 
 /// Dropping it detaches the link.
 pub(super) struct SenderLink {
@@ -63,15 +72,19 @@ impl Client {
         connection: &Connection,
         partition: Option<&str>,
     ) -> Result<Arc<SenderLink>, Error> {
-        let (mut senders, id) = (connection.senders.lock().await, partition.unwrap_or_default());
-        if let Some(link) = senders.0.get(id).filter(|link| !link.is_detached()) {
+        let id = partition.unwrap_or_default();
+        let mut slot = connection.senders.slot(id).lock_owned().await;
+        if let Some(link) = slot.as_ref().filter(|link| !link.is_detached()) {
             return Ok(link.clone());
         }
-        senders.0.remove(id);
+        *slot = None;
         // Boxed, since every request would otherwise carry the room for it.
-        let link = Arc::new(Box::pin(self.attach_sender(connection, partition)).await?);
-        senders.0.insert(id.to_owned(), link.clone());
-        Ok(link)
+        let attached = Box::pin(self.attach_sender(connection, partition)).await;
+        // Ids come from users' data, so wrong ones must not pile up.
+        if attached.as_ref().is_err_and(|error| error.kind == ErrorKind::NoSuchPartition) {
+            connection.senders.0.lock().remove(id);
+        }
+        Ok(slot.insert(Arc::new(attached?)).clone())
     }
 
     async fn attach_sender(
@@ -112,9 +125,8 @@ impl Client {
 impl Connection {
     /// Makes the next send open a new link with a new token, unless another send already has.
     pub(super) async fn retire(&self, link: &Arc<SenderLink>) {
-        let mut senders = self.senders.lock().await;
-        if senders.0.get(&link.partition).is_some_and(|current| Arc::ptr_eq(current, link)) {
-            senders.0.remove(&link.partition);
+        let mut slot = self.senders.slot(&link.partition).lock_owned().await;
+        if slot.take_if(|current| Arc::ptr_eq(current, link)).is_some() {
             self.tokens.forget(&link.audience);
         }
     }

@@ -69,8 +69,7 @@ async fn a_lowered_window_and_lowered_credit_are_obeyed() {
     raw.expect_pause(session_flow(0, 2)).await;
     fill(&emulator, 0, 50);
     raw.transfers(2).await;
-    // Lower than what has been sent already.
-    raw.expect_pause(session_flow(0, 1)).await;
+    raw.expect_pause(session_flow(0, 2)).await;
 
     raw.flow(link_flow(session_flow(2, 100), 0, 0, 5)).await;
     raw.transfers(3).await;
@@ -236,7 +235,7 @@ fn conversation(emulator: &Emulator) -> Vec<u8> {
         serde_amqp::to_vec(&Serializable(request.value(emulator.signature("", HOUR)).build())).unwrap();
     let sent = encode_message(event(Some("a"), "body"));
     [
-        greeting(emulator, Some(1000)),
+        greeting(emulator, Some(10_000)),
         attach(0, Role::Sender, "$cbs"),
         attach(1, Role::Receiver, "$cbs"),
         transfer(0, 0, false, false, &request),

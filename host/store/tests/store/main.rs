@@ -40,6 +40,7 @@ fn at(sequence_number: i64) -> Checkpoint {
 
 fn letter(partition: &str, sequence_number: i64) -> DeadLetter {
     DeadLetter {
+        epoch: None,
         partition: partition.into(),
         sequence_number,
         offset: format!("g2-{sequence_number}-x"),
