@@ -9,7 +9,6 @@ container named hubcap-check that is left behind.
 import argparse
 import contextlib
 import json
-
 import os
 import re
 import subprocess
