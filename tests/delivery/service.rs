@@ -150,5 +150,4 @@ fn large_events_after_small_ones_stay_within_the_budget_behind_a_blocked_output(
         instance.wait_for_event(partition, last - 1);
         assert_eq!(instance.seen(partition), numbers(0..last));
     }
-    assert_eq!(rig.hub.counters().connections, 1);
 }

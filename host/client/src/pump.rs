@@ -113,7 +113,7 @@ impl Inbound<'_> {
                     if self.beat != beat {
                         timer.as_mut().reset(Instant::now() + self.beat);
                     }
-                    if self.router.end_read() {
+                    if self.router.end_read()? {
                         self.pause().await;
                     }
                 }

@@ -11,6 +11,9 @@ use crate::outbox::{Frames, Outbox};
 use crate::performative::{begin, finish};
 use crate::{Error, ErrorKind};
 
+/// A detach does not recall what the service's library has queued. Beyond this, a new connection costs less egress.
+const MOST_WASTED_BYTES: usize = 16 << 20;
+
 /// The state of one session and its link. It does no I/O: frames come in as arguments and go out through a buffer.
 pub(crate) trait Protocol: Send + 'static {
     fn on_frame(&mut self, performative: u64, body: Reader<'_>, out: &mut Frames) -> Result<(), Malformed>;
@@ -25,6 +28,16 @@ pub(crate) trait Protocol: Send + 'static {
 
     /// Gives up what the budget does not cover.
     fn shed(&mut self, _out: &mut Frames) {}
+
+    /// How much the hub has gone on sending since the link shed its excess.
+    fn wasted_bytes(&self) -> usize {
+        0
+    }
+
+    /// Whether losing the connection would leave the fate of some events unknown.
+    fn is_sending(&self) -> bool {
+        false
+    }
 
     fn disconnected(&mut self, _cause: Error) {}
 }
@@ -124,6 +137,10 @@ impl Sessions {
         }
     }
 
+    fn is_sending(&self) -> bool {
+        self.registry.lock().by_our_channel.values().any(|session| session.with(|link, _| link.is_sending()))
+    }
+
     /// Makes the hub say something, unless it has yet to answer the last ping.
     pub fn ping(&self) {
         let mut ping = self.ping.lock();
@@ -195,16 +212,24 @@ impl Router {
 
     /// Ends one read from the socket: one wake-up and at most one `flow` for all of its frames.
     /// Says whether any link now overflows.
-    pub fn end_read(&mut self) -> bool {
+    pub fn end_read(&mut self) -> Result<bool, Error> {
+        let mut wasted_bytes = 0;
         for session in self.touched.drain(..) {
             let is_overflowing = session.with(|link, out| {
                 link.after_read(out);
+                wasted_bytes += link.wasted_bytes();
                 link.is_overflowing()
             });
             session.changed.notify_one();
             self.overflowing.extend(is_overflowing.then_some(session));
         }
-        !self.overflowing.is_empty()
+        if wasted_bytes > MOST_WASTED_BYTES && !self.sessions.is_sending() {
+            return Err(Error::new(
+                ErrorKind::Overflow,
+                "the hub went on sending events that there was no room for",
+            ));
+        }
+        Ok(!self.overflowing.is_empty())
     }
 
     pub fn is_overflowing(&mut self) -> bool {

@@ -91,6 +91,8 @@ fn when_sizes_jump_the_credit_falls_and_what_the_budget_cannot_hold_is_shed() {
         while !partition.send(1, MB) {}
         partition.peer.link.shed(&mut partition.peer.out);
         assert!(partition.peer.link.buffered() > 0);
+        partition.send(3, MB);
+        assert_eq!(partition.peer.link.wasted_bytes(), 3 * MB);
         kept += partition.peer.link.buffered();
     }
     assert!((32..=42).contains(&kept), "{kept}");

@@ -59,6 +59,8 @@ pub(super) struct Link {
     full_weight: usize,
     full_events: usize,
     given_out: usize,
+    /// Counted once it has shed its excess.
+    wasted_bytes: Option<usize>,
 
     /// Told when there is a new kind of chore.
     pub chore_changed: Arc<Notify>,
@@ -86,6 +88,7 @@ impl Link {
             full_weight: 0,
             full_events: 0,
             given_out: 0,
+            wasted_bytes: None,
             chore_changed: Arc::default(),
             last_chore: None,
         }
@@ -121,6 +124,7 @@ impl Link {
     fn on_transfer(&mut self, transfer: Transfer, payload: &[u8], out: &mut Vec<u8>) {
         self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
         if !self.is_open() {
+            self.wasted_bytes = self.wasted_bytes.map(|bytes| bytes + payload.len());
             return;
         }
         let mut first = self.begun.take().unwrap_or_else(|| {
@@ -388,8 +392,13 @@ impl Protocol for Link {
     /// The hub is a log, so what is discarded can be read again.
     fn shed(&mut self, out: &mut Frames) {
         self.keep_at_most(self.credit.reserved());
+        self.wasted_bytes = Some(0);
         let cause = Error::new(ErrorKind::Overflow, "larger events came than the memory budget has room for");
         self.stop(Some(cause), &mut out.bytes);
+    }
+
+    fn wasted_bytes(&self) -> usize {
+        self.wasted_bytes.unwrap_or(0)
     }
 
     fn disconnected(&mut self, cause: Error) {

@@ -326,6 +326,10 @@ impl Protocol for Link {
         self.transmit(out);
     }
 
+    fn is_sending(&self) -> bool {
+        !self.unsettled.is_empty()
+    }
+
     fn disconnected(&mut self, cause: Error) {
         self.stop(cause, &mut Vec::new());
     }
