@@ -15,7 +15,15 @@ from wit_world.imports import hubcap_connector_types as types
 
 SETTINGS_VERSION = 1
 OPTIONS = ("url", "key", "into")
-SOURCE_KEYS = {"type", "connection", "description", "consumer_group", "start_position", "options"}
+SOURCE_KEYS = {
+    "type",
+    "connection",
+    "description",
+    "event_hubs",
+    "consumer_group",
+    "start_position",
+    "options",
+}
 ABSENT = types.Span(0, 0)
 
 options_by_pipeline: dict[str, dict[str, str]] = {}
@@ -64,7 +72,7 @@ def problems(settings: lifecycle.Settings, functions: dict[str, Any]) -> Iterato
         )
     for pipeline in settings.pipelines:
         if pipeline.targets or not pipeline.takes_all:
-            message = "the enricher does not support routes, templates or send functions"
+            message = "the enricher does not support routes, templates, transforms or send functions"
             yield lifecycle.Diagnostic(["pipelines", pipeline.name], message, "use only `to`")
         source = functions.get(pipeline.function, {})
         yield from (unsupported("functions", pipeline.function, key) for key in source.keys() - SOURCE_KEYS)
@@ -94,15 +102,17 @@ class Consuming(exports.Consuming):
     def consume(
         self,
         source: types.Source,
+        event_hub: str,
         partition_id: str,
         data: bytes,
         events: list[consuming.Event],
         needs_bodies: bool,
+        only_records: list[int],
     ) -> consuming.Shaped:
         if not isinstance(source, types.Source_Pipeline):
             raise Err(types.Error_Invalid("the enricher only runs pipelines"))
         options, find = options_by_pipeline[source.value], cache(look_up)
-        shaped, out = consuming.Shaped([], [], b"", [], [], 0), bytearray()
+        shaped, out = consuming.Shaped([], [], b"", [], [], 0, 0), bytearray()
         for index, event in enumerate(events):
             try:
                 body = enrich(read_body(data, event), options, find)
@@ -117,7 +127,7 @@ class Consuming(exports.Consuming):
                 out += text
                 shaped.verdicts.append(consuming.Verdict.EMITTED)
                 shaped.records.append(
-                    consuming.ShapedRecord(index, span, ABSENT, consuming.BodyFormat.JSON, True)
+                    consuming.ShapedRecord(index, span, ABSENT, 0, consuming.BodyFormat.JSON, True, False)
                 )
         checkpoints.commit(events[-1].sequence_number)
         shaped.data = bytes(out)

@@ -3,7 +3,7 @@
 
 use hubcap_amqp::table::Received;
 use hubcap_amqp::{Events, Reader, message};
-use hubcap_records::{BodyFormat, Encoder, Encoding, Input, InputKind, Record, raw_records};
+use hubcap_records::{BodyFormat, Encoder, Encoding, Input, InputKind, Origin, Record, raw_records};
 use hubcap_settings::Format;
 use serde_json::value::RawValue;
 
@@ -15,15 +15,16 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let _ = message::check_header(data);
     let rows = [Received::index(data, 0)];
     let (events, envelope) = (Events { data, rows: &rows }, Encoding::Lines(Format::Envelope));
-    assert_json(raw_records(&envelope, "0", events, 0..1).data());
+    assert_json(raw_records(&envelope, Origin::default(), events, 0..1).data());
 
     let input = Input::new(events, true);
     let Some(event) = input.iter().find(|event| event.kind != InputKind::Unreadable) else { return };
     let metadata = event.metadata.of(input.data());
     assert_json(metadata);
     for encoding in [&envelope, &Encoding::Hub] {
-        let mut encoder = Encoder::new(encoding, &input, "0", 0, 1);
-        let record = Record { event: 0, body: b"1", metadata, format: BodyFormat::Json, is_changed: true };
+        let mut encoder = Encoder::new(encoding, &input, Origin::default(), 0, 1);
+        let record =
+            Record { event: 0, body: b"1", metadata, format: BodyFormat::Json, part: None, is_changed: true };
         if encoder.push(record, std::iter::empty()).is_ok() && matches!(encoding, Encoding::Lines(_)) {
             assert_json(encoder.finish().data());
         }

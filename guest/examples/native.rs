@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use hubcap_guest::contract::{
     self, Batch, BodyKind, CallForm, Calls, ConsumerGroup, Event, Hub, OutgoingEvent, Settings, Source, Span,
 };
-use hubcap_guest::{Connector, Host};
+use hubcap_guest::{Connector, Host, Services};
 use serde_json::json;
 
 const EVENTS: usize = 1000;
@@ -34,6 +34,20 @@ impl Host for Discard {
 
     fn commit(&mut self, _: i64) -> Result<(), contract::Error> {
         Ok(())
+    }
+}
+
+impl Services for Discard {
+    fn hmac(&self, _: &str, _: &[u8]) -> Result<Vec<u8>, contract::Error> {
+        Err(contract::Error::Denied("there are no keys".into()))
+    }
+
+    fn lookup(&self, _: &str, _: &[u8]) -> Result<Option<Vec<u8>>, contract::Error> {
+        Ok(None)
+    }
+
+    fn schema(&self, _: &str, _: &str) -> Result<Option<String>, contract::Error> {
+        Ok(None)
     }
 }
 
@@ -64,9 +78,18 @@ fn batch(bodies: &[String]) -> Batch {
         offset: Span::append(&mut data, (number * 256).to_string().as_bytes()),
         partition_key: Span::EMPTY,
         metadata: Span::EMPTY,
+        content_type: Span::EMPTY,
+        content_encoding: Span::EMPTY,
         body_kind: BodyKind::Bytes,
     });
-    Batch { partition_id: "0".into(), events: events.collect(), data, needs_bodies: true }
+    Batch {
+        event_hub: "readings".into(),
+        partition_id: "0".into(),
+        events: events.collect(),
+        data,
+        needs_bodies: true,
+        only_records: Vec::new(),
+    }
 }
 
 fn settings() -> Settings {
@@ -85,8 +108,17 @@ fn settings() -> Settings {
         name: name.into(),
         connection: "plant".into(),
         json: json.to_string(),
+        avro_schema: None,
     });
-    Settings { version: 1, functions: functions.into(), pipelines: Vec::new(), templates: Vec::new() }
+    Settings {
+        version: 1,
+        functions: functions.into(),
+        pipelines: Vec::new(),
+        templates: Vec::new(),
+        transforms: Vec::new(),
+        hash_keys: Vec::new(),
+        lookups: Vec::new(),
+    }
 }
 
 /// The best of many runs of `work`, which returns how many events it refused.
@@ -103,7 +135,7 @@ fn nanoseconds_per_event(work: impl Fn() -> Result<usize, contract::Error>) -> R
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let connector = Connector::configure(&settings()).map_err(|problems| format!("{problems:?}"))?;
+    let connector = Connector::configure(&settings(), Discard).map_err(|problems| format!("{problems:?}"))?;
     let mut random = fastrand::Rng::with_seed(1);
     println!("work\tbytes\tns/event");
     for size in SIZES {

@@ -6,10 +6,12 @@ use std::cell::RefCell;
 
 use crate::Connector;
 use crate::contract::bindings::exports::hubcap::connector::{consuming, lifecycle, queries, sending};
-use crate::contract::bindings::hubcap::connector::{amqp, checkpoints, clock, log, management};
+use crate::contract::bindings::hubcap::connector::{
+    amqp, checkpoints, clock, hashing, log, lookups, management, schemas,
+};
 use crate::contract::{
     Batch, Calls, Configured, ConsumerGroup, Description, Diagnostic, Error, Event, Host, Hub, OutgoingEvent,
-    Rejection, Settings, Shaped, Source, bindings,
+    Rejection, Services, Settings, Shaped, Source, bindings,
 };
 
 thread_local! {
@@ -36,6 +38,20 @@ impl Host for Imports {
     }
 }
 
+impl Services for Imports {
+    fn hmac(&self, key: &str, data: &[u8]) -> Result<Vec<u8>, Error> {
+        hashing::hmac(key, data)
+    }
+
+    fn lookup(&self, table: &str, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        lookups::find(table, key)
+    }
+
+    fn schema(&self, function: &str, id: &str) -> Result<Option<String>, Error> {
+        schemas::get(function, id)
+    }
+}
+
 struct Exports;
 
 impl lifecycle::Guest for Exports {
@@ -46,7 +62,7 @@ impl lifecycle::Guest for Exports {
     fn configure(settings: Settings) -> Result<Configured, Vec<Diagnostic>> {
         // A trap says only `unreachable`, so the reason goes to the log first.
         std::panic::set_hook(Box::new(|panic| log::write(log::Level::Error, &panic.to_string())));
-        let connector = Connector::configure(&settings)?;
+        let connector = Connector::configure(&settings, Imports)?;
         let configured = connector.configured();
         CONNECTOR.set(Some(connector));
         Ok(configured)
@@ -72,12 +88,14 @@ impl queries::Guest for Exports {
 impl consuming::Guest for Exports {
     fn consume(
         source: Source,
+        event_hub: String,
         partition_id: String,
         data: Vec<u8>,
         events: Vec<Event>,
         needs_bodies: bool,
+        only_records: Vec<u32>,
     ) -> Result<Shaped, Error> {
-        let batch = Batch { partition_id, data, events, needs_bodies };
+        let batch = Batch { event_hub, partition_id, data, events, needs_bodies, only_records };
         configured(|connector| connector.consume(&mut Imports, &source, &batch))
     }
 }

@@ -8,13 +8,14 @@ use hubcap_settings::check::{self, Place, Report, did_you_mean};
 use hubcap_settings::plan::SETTINGS_VERSION;
 use indexmap::IndexMap;
 
-use crate::consume::{Consumer, Routing, Templates, Writer};
+use crate::consume::{Consumer, Routing, Templates, Transforms, Writer};
 use crate::contract::{
     Batch, Calls, Configured, ConsumerGroup, Description, Diagnostic, Error, FunctionInfo, Host, Hub,
-    Rejection, Settings, Shaped, Source,
+    Rejection, Services, Settings, Shaped, Source,
 };
 use crate::expression::Engine;
 use crate::send::Sender;
+use crate::services::Outside;
 
 const FUNCTION_TYPES: [&str; 5] =
     ["send_event", "send_batch", "get_partitions", "list_consumer_groups", "consume"];
@@ -50,7 +51,10 @@ impl Connector {
     }
 
     /// Compiles the settings, or lists every problem in them.
-    pub fn configure(settings: &Settings) -> Result<Self, Vec<Diagnostic>> {
+    pub fn configure(
+        settings: &Settings,
+        services: impl Services + 'static,
+    ) -> Result<Self, Vec<Diagnostic>> {
         let report = Report::default();
         if settings.version != SETTINGS_VERSION {
             let message = format!(
@@ -59,20 +63,22 @@ impl Connector {
             );
             report.top().report(message, "Use the connector that came with this host.");
         }
-        let connector = Self::compile(&report.top(), settings);
+        let connector = Self::compile(&report.top(), settings, Outside::new(services));
         let diagnostic = |check::Diagnostic { path, message, fix }| Diagnostic { path, message, fix };
         let problems: Vec<_> = report.finish().into_iter().map(diagnostic).collect();
         if problems.is_empty() { Ok(connector) } else { Err(problems) }
     }
 
-    fn compile(top: &Place<'_>, settings: &Settings) -> Self {
+    fn compile(top: &Place<'_>, settings: &Settings, outside: Rc<Outside>) -> Self {
         // What is not JSON counts as null, which the check reports.
         let tables = settings
             .functions
             .iter()
             .map(|given| (given.name.clone(), given.json.parse().unwrap_or_default()));
         let checked = check::functions(top, tables.collect());
-        let (mut engine, mut writers, mut functions) = (Engine::default(), HashMap::new(), IndexMap::new());
+        let mut engine = Engine::new(outside, settings);
+        let transforms = Transforms::compile(top, &mut engine, &settings.transforms);
+        let (mut writers, mut functions) = (HashMap::new(), IndexMap::new());
         for given in &settings.functions {
             let (name, connection) = (&given.name, &given.connection);
             let (Some(function), place) = (checked.get(name), top.at("functions").at(name)) else { continue };
@@ -84,7 +90,7 @@ impl Connector {
                     Work::Send(Sender::batch(&place, connection, send).into())
                 }
                 settings::Function::Consume(consume) => {
-                    Work::Consume(Consumer::compile(&place, &mut engine, name, consume).into())
+                    Work::Consume(Consumer::compile(&place, &mut engine, given, consume, &transforms).into())
                 }
                 settings::Function::GetPartitions(_) | settings::Function::ListConsumerGroups(_) => {
                     Work::Query
@@ -104,7 +110,7 @@ impl Connector {
         }
         let pipelines = settings.pipelines.iter().map(|pipeline| {
             let place = top.at("pipelines").at(&pipeline.name);
-            let routing = Routing::compile(&place, &mut engine, pipeline, &writers);
+            let routing = Routing::compile(&place, &mut engine, pipeline, &writers, &transforms);
             (pipeline.name.clone(), (pipeline.function.clone(), routing))
         });
         Self { functions, pipelines: pipelines.collect(), to_caller: Routing::to_caller() }

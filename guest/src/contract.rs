@@ -20,10 +20,12 @@ pub use bindings::hubcap::connector::types::{ConsumerGroup, Error, Hub, Partitio
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the WIT describes each")]
 pub struct Batch {
+    pub event_hub: String,
     pub partition_id: String,
     pub data: Vec<u8>,
     pub events: Vec<Event>,
     pub needs_bodies: bool,
+    pub only_records: Vec<u32>,
 }
 
 impl Span {
@@ -84,4 +86,14 @@ pub trait Host {
     fn consumer_groups(&mut self, connection: &str) -> Result<Vec<ConsumerGroup>, Error>;
     /// Moves the checkpoint to this event once the batch is delivered.
     fn commit(&mut self, sequence_number: i64) -> Result<(), Error>;
+}
+
+/// What the connector asks of its host in the middle of a record.
+pub trait Services {
+    /// The HMAC-SHA-256 of `data` under the key with this name.
+    fn hmac(&self, key: &str, data: &[u8]) -> Result<Vec<u8>, Error>;
+    /// The JSON of a table's row.
+    fn lookup(&self, table: &str, key: &[u8]) -> Result<Option<Vec<u8>>, Error>;
+    /// The text of a schema in the registry of a consume function.
+    fn schema(&self, function: &str, id: &str) -> Result<Option<String>, Error>;
 }

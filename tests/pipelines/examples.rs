@@ -1,5 +1,6 @@
 //! The example pipelines, on their own samples. The Iceberg one is with the other tests of tables.
 
+use hubcap_emulator::Emulator;
 use hubcap_testkit::hec::Hec;
 use hubcap_testkit::mock::{Mock, Reply};
 use serde_json::{Value, json};
@@ -30,7 +31,10 @@ fn azure_logs_reach_splunk_one_record_each_at_their_own_time() {
         event["event"].as_object_mut().unwrap().remove("_time");
         assert_eq!(event["event"], *record);
     }
-    assert_eq!(events[0]["source"], "/SUBSCRIPTIONS/0000/VAULTS/KEYS");
+    assert_eq!(
+        [&events[0]["source"], &events[1]["source"]],
+        ["/SUBSCRIPTIONS/0000/VAULTS/KEYS", "/SUBSCRIPTIONS/0000/SITES/SHOP"]
+    );
     assert_eq!(events[4]["event"]["properties"], json!({"appName": "shop"}));
     assert_eq!(rig.checkpoints(), [2], "the empty array is passed too");
 }
@@ -64,4 +68,51 @@ fn alerts_are_routed_by_severity() {
     assert_eq!(parse_lines(&request.body), [json!({"text": "pump-2: Valve \"B\" is stuck"})]);
     assert_eq!(request.header("content-type"), "application/json");
     assert_eq!(numbers(&rig.project.json_lines("out/alerts.jsonl"), "/sequenceNumber"), [1, 2]);
+}
+
+#[test]
+fn security_logs_of_twelve_hubs_reach_splunk_masked_over_one_connection() {
+    let folder = hubcap_testkit::peers::repository().join("examples/security-logs");
+    let config = std::fs::read_to_string(folder.join("hubcap.toml")).unwrap();
+    let listed = config.parse::<toml::Table>().unwrap()["functions"]["azure"]["event_hubs"].clone();
+    let hubs: Vec<String> = listed.try_into().unwrap();
+    assert!(config.lines().count() < 50 && hubs.len() == 12);
+    let (hec, rig) =
+        (Hec::start(), Rig::on(hubs.iter().fold(Emulator::builder(), |all, hub| all.hub(hub, 2)), 1));
+    for file in ["hubcap.toml", "teams.csv", "security.test.toml"] {
+        rig.project.write(file, std::fs::read(folder.join(file)).unwrap());
+    }
+    assert!(rig.project.run(&["test"]).success().stdout.ends_with("4 passed, 0 failed\n"));
+
+    let record = |category| {
+        json!({
+            "time": "3/4/2026 3:06:07 PM", "category": category, "subscriptionId": "0a1b-payments",
+            "properties": { "userPrincipalName": "user@example.com", "targetResources": [{ "displayName": "Payroll", "id": 7 }] },
+        })
+    };
+    let body = json!({ "records": [record("SignInLogs"), record("ServicePrincipalSignInLogs")] }).to_string();
+    for (hub, partition) in hubs.iter().flat_map(|hub| [(hub, 0), (hub, 1)]) {
+        rig.hub.append(hub, partition, &body).unwrap();
+    }
+    let rig = rig.env("HEC_URL", hec.url()).env("HEC_TOKEN", Hec::TOKEN).env("PII_KEY", "a key for tests");
+    rig.run_to_end();
+    assert_eq!(rig.hub.counters().connections, 1);
+    let (events, raw) = (hec.state().events.clone(), rig.project.json_lines("out/raw.jsonl"));
+    let masked = json!({ "userPrincipalName": "4785c55369dc8556dcfe65a4450beb020ec9a3c926402be8f79fdcf18f8f9df0", "targetResources": [{ "id": 7 }] });
+    for event in &events {
+        assert_eq!((&event["event"]["properties"], &event["event"]["team"]), (&masked, &json!("Payments")));
+        assert_eq!(
+            (&event["time"], &event["sourcetype"]),
+            (&json!(1_772_636_767), &json!("azure:SignInLogs"))
+        );
+    }
+    for hub in &hubs {
+        assert_eq!(events.iter().filter(|event| event["fields"]["eventHub"] == **hub).count(), 2, "{hub}");
+        assert_eq!(
+            raw.iter().filter(|line| line["eventHub"] == **hub && line["body"] == *body).count(),
+            2,
+            "{hub}"
+        );
+    }
+    assert_eq!(rig.checkpoints(), [0; 24]);
 }

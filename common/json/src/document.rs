@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::write::plain_prefix;
 
 use super::{Kind, text};
-use crate::bytes::{append, same, since};
+use crate::bytes::{same, since};
 
 /// Valid JSON on one line. A member is cut out of it only when it is asked for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,7 +71,7 @@ impl<'a> Document<'a> {
 
     /// The text of a run of members.
     #[inline(always)]
-    fn run(&self, run: Range<usize>) -> &'a [u8] {
+    pub(crate) fn run(&self, run: Range<usize>) -> &'a [u8] {
         let start = self.starts.get(run.start).map_or(usize::MAX, |start| *start as usize);
         let next = self.starts.get(run.end).map_or(self.json.len(), |next| *next as usize);
         // A comma or the closing bracket comes between the run and what is next.
@@ -92,6 +92,48 @@ impl<'a> Document<'a> {
         Member { key: text.get(1..end).unwrap_or_default(), value: after_colon(since(text, end + 1)) }
     }
 
+    /// The indexes of the members whose keys begin with `prefix`, in any letter case, from the last. It may give others too.
+    #[inline]
+    pub fn keys_like(self, prefix: &str) -> impl Iterator<Item = usize> + use<'a> {
+        /// The bit that tells the cases of an ASCII letter apart.
+        const CASE: u64 = 0x2020_2020_2020_2020;
+        const NOT_ASCII: u64 = 0x8080_8080_8080_8080;
+        let mut starts = if self.kind() == Kind::Object { self.starts } else { &[] };
+        let (head, mask) = prefix
+            .as_bytes()
+            .first_chunk()
+            .map_or_else(|| head_of(prefix.as_bytes()), |head| (u64::from_le_bytes(*head), u64::MAX));
+        let mask = if self.escaped_keys || head & NOT_ASCII != 0 { 0 } else { mask & !CASE };
+        std::iter::from_fn(move || {
+            starts = starts.get(..self.candidate(1, (head & mask, mask), starts)?)?;
+            Some(starts.len())
+        })
+    }
+
+    /// The one member that a path's `key` leads to, if no other key could be meant.
+    #[inline]
+    pub(crate) fn only_like(&self, key: &str) -> Option<(usize, Member<'a>)> {
+        let mut only = None;
+        for (index, member) in self.keys_like(key).map(|index| (index, self.member(index))) {
+            if only.is_none() && same(member.key, key.as_bytes()) {
+                only = Some((index, member));
+            } else if matches!(member.key.get(key.len()), None | Some(b'.')) || !key.is_ascii() {
+                return None;
+            }
+        }
+        only.filter(|_| !self.escaped_keys)
+    }
+
+    /// Like [`get`](Self::get), and failing that, the last value under `name` in another letter case.
+    pub fn get_any_case(&self, name: &Name) -> Option<&'a [u8]> {
+        self.get(name).or_else(|| {
+            let mut members = self.keys_like(name.as_str()).map(|index| self.member(index));
+            members
+                .find(|member| crate::is_same_key(&member.name(), name.as_str()))
+                .map(|member| member.value)
+        })
+    }
+
     /// The last member before `end` whose key is `name`.
     #[inline]
     pub fn position(&self, name: &Name, end: usize) -> Option<usize> {
@@ -100,7 +142,8 @@ impl<'a> Document<'a> {
             return (0..end).rfind(|index| same(&self.member(*index).name(), name.text.as_bytes()));
         }
         loop {
-            let (start, earlier) = starts.get(..=self.candidate(name, starts)?)?.split_last()?;
+            let (start, earlier) =
+                starts.get(..=self.candidate(0, (name.head, name.mask), starts)?)?.split_last()?;
             if since(self.json, *start as usize)
                 .get(..name.quoted.len())
                 .is_some_and(|key| same(key, &name.quoted))
@@ -111,12 +154,12 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// The last of `starts` whose key begins as `name` does.
+    /// The last of `starts` that may have these bits, `skipped` bytes on.
     #[inline(always)]
-    fn candidate(&self, name: &Name, mut starts: &[u32]) -> Option<usize> {
+    fn candidate(&self, skipped: usize, (wanted, mask): (u64, u64), mut starts: &[u32]) -> Option<usize> {
         let begins = |start: &u32| {
-            let head = self.json.get(*start as usize..).and_then(<[u8]>::first_chunk);
-            head.is_none_or(|head| u64::from_le_bytes(*head) & name.mask == name.head)
+            let head = self.json.get(*start as usize + skipped..).and_then(<[u8]>::first_chunk);
+            head.is_none_or(|head| u64::from_le_bytes(*head) & mask == wanted)
         };
         // Eight to a turn, because each turn of a loop checks the sandbox's deadline.
         while let Some((earlier, [a, b, c, d, e, f, g, h])) = starts.split_last_chunk()
@@ -152,8 +195,8 @@ fn after_colon(text: &[u8]) -> &[u8] {
 /// A key, made ready to be looked for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Name {
-    text: Cow<'static, str>,
-    quoted: Cow<'static, [u8]>,
+    pub(crate) text: Cow<'static, str>,
+    pub(crate) quoted: Cow<'static, [u8]>,
     /// The first eight bytes of `quoted`, and which of them exist.
     head: u64,
     mask: u64,
@@ -187,96 +230,4 @@ const fn head_of(mut bytes: &[u8]) -> (u64, u64) {
         (bytes, shift) = (rest, shift + 8);
     }
     (head, mask)
-}
-
-/// A document being written, with its members' places, so that it need not be scanned.
-#[derive(Debug, Default)]
-pub struct Builder {
-    json: Vec<u8>,
-    starts: Vec<u32>,
-    escaped_keys: bool,
-}
-
-impl Builder {
-    /// Begins a new object.
-    pub fn clear(&mut self) {
-        self.json.clear();
-        self.starts.clear();
-        self.escaped_keys = false;
-    }
-
-    /// Replaces it with a finished copy of `document`.
-    pub fn load(&mut self, document: Document<'_>) {
-        self.clear();
-        self.json.extend_from_slice(document.json);
-        self.starts.extend_from_slice(document.starts);
-        self.escaped_keys = document.escaped_keys;
-    }
-
-    /// Lets a finished object take more members.
-    pub fn reopen(&mut self) {
-        if self.starts.is_empty() {
-            self.json.clear();
-        } else {
-            self.json.pop();
-        }
-    }
-
-    /// Returns where the next member starts.
-    #[inline(always)]
-    fn separate(&mut self) -> u32 {
-        self.json.push(if self.json.is_empty() { b'{' } else { b',' });
-        self.json.len() as u32
-    }
-
-    /// Adds a member, unless `value` has no bytes.
-    pub fn push(&mut self, name: &Name, value: &[u8]) {
-        if !value.is_empty() {
-            let start = self.separate();
-            self.starts.push(start);
-            self.escaped_keys |= name.quoted.len() != name.text.len() + 2;
-            append(&mut self.json, &name.quoted);
-            self.json.push(b':');
-            append(&mut self.json, value);
-        }
-    }
-
-    /// Adds a run of another object's members in one copy.
-    pub fn copy(&mut self, from: Document<'_>, run: Range<usize>) {
-        let Some(starts @ [first, ..]) = from.starts.get(run.clone()) else { return };
-        let shift = self.separate().wrapping_sub(*first);
-        self.starts.extend(starts.iter().map(|start| start.wrapping_add(shift)));
-        self.escaped_keys |= from.escaped_keys;
-        append(&mut self.json, from.run(run));
-    }
-
-    /// Closes the object.
-    pub fn finish(&mut self) {
-        if self.json.is_empty() {
-            self.separate();
-        }
-        self.json.push(b'}');
-    }
-
-    /// What was finished or loaded.
-    pub fn document(&self) -> Document<'_> {
-        Document { json: &self.json, starts: &self.starts, escaped_keys: self.escaped_keys }
-    }
-
-    /// Becomes `from` with `key` set where it first stands, or else at the end. A value with no bytes removes it.
-    pub fn set(&mut self, from: Document<'_>, key: &Name, value: &[u8]) {
-        let places = std::iter::successors(from.position(key, from.len()), |last| from.position(key, *last));
-        let mut places: smallvec::SmallVec<[usize; 2]> = places.collect();
-        self.clear();
-        let first = places.pop().unwrap_or(from.len());
-        self.copy(from, 0..first);
-        self.push(key, value);
-        let mut kept = first + 1;
-        for repeat in places.into_iter().rev() {
-            self.copy(from, kept..repeat);
-            kept = repeat + 1;
-        }
-        self.copy(from, kept..from.len());
-        self.finish();
-    }
 }

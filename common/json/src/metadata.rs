@@ -32,6 +32,7 @@ pub enum Field {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the manual describes each")]
 pub enum Member {
+    EventHub,
     PartitionId,
     SequenceNumber,
     Offset,
@@ -64,6 +65,7 @@ impl Member {
     /// Every member, with its name.
     pub fn all() -> impl Iterator<Item = (&'static str, Self)> {
         let others = [
+            ("eventHub", Self::EventHub),
             ("partitionId", Self::PartitionId),
             ("sequenceNumber", Self::SequenceNumber),
             ("offset", Self::Offset),

@@ -3,10 +3,12 @@
 //! A path is often a mask, so it never passes over a value that it may have been meant for. Keys match in
 //! any letter case, and a value of an unexpected shape is an error.
 
+use smallvec::SmallVec;
+
 use crate::MAX_JSON_DEPTH;
 use crate::write;
 
-use super::{Document, Kind, Parser, holds_json, write_key};
+use super::{Document, Kind, Parser, holds_json};
 use crate::bytes::{append, since};
 
 /// One step of a path.
@@ -78,110 +80,115 @@ pub struct Edit<'a> {
 }
 
 impl Edit<'_> {
-    /// Appends `value` with what `path` leads to replaced. If nothing changes, that is `value` exactly.
+    /// Appends `value` with what `path` leads to replaced. Every other byte stays as it is.
     pub fn apply(&mut self, out: &mut Vec<u8>, value: &[u8], path: &[Step]) -> Result<(), String> {
+        if path.is_empty() {
+            return (self.compute)(out, value);
+        }
+        self.apply_to(out, Parser::default().skim(value), path)
+    }
+
+    /// Like [`apply`](Self::apply), for a value whose members are known.
+    pub fn apply_to(
+        &mut self,
+        out: &mut Vec<u8>,
+        document: Document<'_>,
+        path: &[Step],
+    ) -> Result<(), String> {
+        let value = document.json;
         let Some((step, rest)) = path.split_first() else { return (self.compute)(out, value) };
         if holds_json(value) {
             return Err(self.refusal("meets JSON held as text; parse that with an earlier field"));
         }
-        let (start, mut parser) = (out.len(), Parser::default());
-        let document = parser.parse(value, true).unwrap_or_default();
-        let is_changed = match (step, Kind::of(value)) {
-            (Step::Key(key), Kind::Object | Kind::Null) => self.in_object(out, document, key, rest)?,
+        match (step, document.kind()) {
+            (Step::Key(key), Kind::Object) => return self.in_object(out, document, key, rest),
+            (Step::Index(_) | Step::Each, Kind::Array) => {
+                let is_chosen = |index: &usize| *step == Step::Each || *step == Step::Index(*index);
+                return self.splice(out, document, (0..document.len()).filter(is_chosen), rest);
+            }
             (Step::Key(_), Kind::Array) if value.contains(&b'{') => {
                 return Err(self.refusal("meets an array where it names a key; write [*] for each element"));
             }
-            (Step::Key(key), kind) if self.in_object(out, Document::default(), key, rest)? => {
-                return Err(self.refusal(&format!("meets {kind}, which cannot hold a key")));
+            (Step::Key(key), kind) => {
+                let start = out.len();
+                self.in_object(out, Document::opaque(b"{}"), key, rest)?;
+                match kind {
+                    _ if since(out, start) == b"{}" => out.truncate(start),
+                    Kind::Null => return Ok(()),
+                    _ => return Err(self.refusal(&format!("meets {kind}, which cannot hold a key"))),
+                }
             }
-            (Step::Index(_) | Step::Each, Kind::Array) => self.in_array(out, document, step, rest)?,
-            (Step::Key(_), _) | (_, Kind::Null) => false,
+            (_, Kind::Null) => {}
             (_, kind) if rest.is_empty() || !document.is_empty() => {
                 return Err(self.refusal(&format!("meets {kind} where it expects an array")));
             }
-            _ => false,
-        };
-        if !is_changed {
-            out.truncate(start);
-            append(out, value);
+            _ => {}
         }
+        append(out, value);
         Ok(())
     }
 
-    /// Appends the edited object, and says whether it differs.
     fn in_object(
         &mut self,
         out: &mut Vec<u8>,
         object: Document<'_>,
         key: &str,
         rest: &[Step],
-    ) -> Result<bool, String> {
-        let (mut is_found, mut is_changed) = (false, false);
-        out.push(b'{');
-        for member in object.members() {
-            let start = out.len();
-            write_key(out, member.key);
-            let name = member.name();
+    ) -> Result<(), String> {
+        let mut chosen = SmallVec::<[usize; 2]>::new();
+        for index in object.keys_like(key) {
+            let name = object.member(index).name();
             if name.get(key.len()) == Some(&b'.') {
                 self.refuse_dotted_key(&name, key, rest)?;
             }
-            if is_same_key(&name, key) {
-                is_found = true;
-                is_changed |= self.in_item(out, start, member.value, rest)?;
-            } else {
-                append(out, member.value);
-                out.push(b',');
-            }
+            chosen.extend(is_same_key(&name, key).then_some(index));
         }
-        if !is_found {
-            let start = out.len();
-            write::string(out, key);
-            out.push(b':');
-            is_changed = self.in_item(out, start, &[], rest)?;
+        if !chosen.is_empty() {
+            return self.splice(out, object, chosen.into_iter().rev(), rest);
         }
-        close(out, b'}');
-        Ok(is_changed)
-    }
-
-    /// Appends the edited array, and says whether it differs.
-    fn in_array(
-        &mut self,
-        out: &mut Vec<u8>,
-        array: Document<'_>,
-        step: &Step,
-        rest: &[Step],
-    ) -> Result<bool, String> {
-        let mut is_changed = false;
-        out.push(b'[');
-        for (index, element) in array.values().enumerate() {
-            if *step == Step::Each || *step == Step::Index(index) {
-                is_changed |= self.in_item(out, out.len(), element, rest)?;
-            } else {
-                append(out, element);
-                out.push(b',');
-            }
-        }
-        close(out, b']');
-        Ok(is_changed)
-    }
-
-    /// Ends the member or element that began at `start`, or takes it back if it is left with no value.
-    fn in_item(
-        &mut self,
-        out: &mut Vec<u8>,
-        start: usize,
-        value: &[u8],
-        rest: &[Step],
-    ) -> Result<bool, String> {
+        append(out, object.json.split_last().map_or(&[], |(_brace, open)| open));
+        let start = out.len();
+        out.extend((!object.is_empty()).then_some(b','));
+        write::string(out, key);
+        out.push(b':');
         let value_start = out.len();
-        self.apply(out, value, rest)?;
-        let is_changed = since(out, value_start) != value;
+        self.apply(out, &[], rest)?;
         if out.len() == value_start {
             out.truncate(start);
-        } else {
-            out.push(b',');
         }
-        Ok(is_changed)
+        out.push(b'}');
+        Ok(())
+    }
+
+    /// Appends `container` with the `chosen` members edited. One that is left with no value goes, with its comma.
+    fn splice(
+        &mut self,
+        out: &mut Vec<u8>,
+        container: Document<'_>,
+        chosen: impl Iterator<Item = usize>,
+        rest: &[Step],
+    ) -> Result<(), String> {
+        let (json, mut copied) = (container.json, 0);
+        let start_of = |index: usize| container.starts.get(index).map(|start| *start as usize);
+        for index in chosen {
+            let value = container.member(index).value;
+            let value_at = value.as_ptr().addr() - json.as_ptr().addr();
+            append(out, json.get(copied..value_at).unwrap_or_default());
+            let value_start = out.len();
+            self.apply(out, value, rest)?;
+            copied = value_at + value.len();
+            if out.len() > value_start {
+                continue;
+            }
+            out.truncate(value_start - (value_at - start_of(index).unwrap_or(value_at)));
+            match (start_of(index + 1), out.trim_ascii_end()) {
+                (Some(next), _) => copied = next,
+                (None, [before @ .., b',']) => out.truncate(before.len()),
+                (None, _) => {}
+            }
+        }
+        append(out, since(json, copied));
+        Ok(())
     }
 
     /// A flattened record holds `a.b` as one key, which the path `a.b` would leave as it is.
@@ -205,13 +212,9 @@ impl Edit<'_> {
 }
 
 /// Whether two keys differ at most in letter case.
+#[inline]
 pub fn is_same_key(found: &[u8], key: &str) -> bool {
-    found.eq_ignore_ascii_case(key.as_bytes())
+    crate::bytes::same(found, key.as_bytes())
+        || found.eq_ignore_ascii_case(key.as_bytes())
         || !key.is_ascii() && String::from_utf8_lossy(found).to_lowercase() == key.to_lowercase()
-}
-
-/// Puts `bracket` in place of the comma after the last item.
-fn close(out: &mut Vec<u8>, bracket: u8) {
-    out.pop_if(|last| *last == b',');
-    out.push(bracket);
 }

@@ -7,10 +7,20 @@ use super::{Kind, Parser, holds_json, text};
 use crate::bytes::since;
 
 /// Appends `broken` with double quotes for single ones, control characters and stray backslashes
-/// escaped, trailing commas removed, and bracketed prose such as `[ 64 B of bytes ]` made a string.
+/// escaped, trailing commas and NULs removed, and bracketed prose such as `[ 64 B of bytes ]` made a string.
 /// The result may still not be JSON. Returns false for what does not even begin as an object or array.
 pub fn repair(out: &mut Vec<u8>, broken: &[u8]) -> bool {
-    let broken = super::trim(broken);
+    // C firmware sends a string's terminator, or the rest of its buffer.
+    let broken = super::trim(
+        broken
+            .get(
+                ..broken
+                    .iter()
+                    .rposition(|byte| !matches!(byte, 0 | b' ' | b'\r' | b'\n'))
+                    .map_or(0, |last| last + 1),
+            )
+            .unwrap_or(broken),
+    );
     if !matches!(broken, [b'{' | b'[', ..]) {
         return false;
     }
@@ -79,7 +89,5 @@ fn bracketed_prose(text: &[u8]) -> Option<&str> {
     let end = 1 + since(text, 1).iter().position(|byte| b"\"'[]{}".contains(byte))?;
     let bracketed = text.get(..=end).filter(|bracketed| bracketed.ends_with(b"]"))?;
     let trailing_comma = text.get(..end)?.trim_ascii_end().ends_with(b",");
-    str::from_utf8(bracketed)
-        .ok()
-        .filter(|_| !trailing_comma && scan::<false>(bracketed, &mut Vec::new()).is_err())
+    str::from_utf8(bracketed).ok().filter(|_| !trailing_comma && scan(bracketed, &mut []).is_err())
 }

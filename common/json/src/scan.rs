@@ -39,8 +39,8 @@ pub struct Layout {
     pub escaped_keys: bool,
 }
 
-/// Checks text that has no blanks around it. With `MEMBERS`, appends where each outermost member starts.
-pub fn scan<const MEMBERS: bool>(text: &[u8], starts: &mut Vec<u32>) -> Result<Layout, Invalid> {
+/// Checks text that has no blanks around it. For each of the outermost `LEVELS`, appends where its members start.
+pub fn scan<const LEVELS: usize>(text: &[u8], starts: &mut [Vec<u32>; LEVELS]) -> Result<Layout, Invalid> {
     let mut padded = [b' '; WIDTH];
     let blocks = match padded.get_mut(..text.len()) {
         Some(start) => {
@@ -50,25 +50,32 @@ pub fn scan<const MEMBERS: bool>(text: &[u8], starts: &mut Vec<u32>) -> Result<L
         None => text,
     };
     let mut scanner = Scanner::new(text);
-    let mut high_bits = 0;
+    // Where the present run of blocks that are not ASCII began. Only those need to be checked as UTF-8.
+    let (mut run, mut is_utf8) = (None, true);
     while scanner.start < text.len()
         && let Some(block) = Block::at(blocks, scanner.start)
     {
-        high_bits |= block.high_bits();
-        let (errors, mut members) = scanner.block(block);
+        if block.high_bits() != 0 {
+            run = run.or(Some(scanner.start));
+        } else if let Some(start) = run.take() {
+            is_utf8 &= simdutf8::basic::from_utf8(text.get(start..scanner.start).unwrap_or_default()).is_ok();
+        }
+        let (errors, members) = scanner.block::<LEVELS>(block);
         if errors != 0 {
             let at = scanner.place(errors);
             return Err(if at == scanner.too_deep_at { Invalid::TooDeep } else { Invalid::Syntax(at) });
         }
-        if MEMBERS && members != 0 {
-            push_places(starts, scanner.start as u32, &mut members);
+        for (starts, mut members) in starts.iter_mut().zip(members) {
+            if members != 0 {
+                push_places(starts, scanner.start as u32, &mut members);
+            }
         }
         scanner.start += WIDTH;
     }
     if !scanner.is_complete() {
         return Err(Invalid::Syntax(text.len()));
     }
-    if high_bits != 0 && simdutf8::basic::from_utf8(text).is_err() {
+    if !is_utf8 || run.is_some_and(|start| simdutf8::basic::from_utf8(since(text, start)).is_err()) {
         return Err(Invalid::Encoding);
     }
     Ok(scanner.layout)
@@ -119,11 +126,11 @@ struct Scanner<'a> {
 }
 
 /// What the brackets say of each byte of a block.
-struct Nesting {
+struct Nesting<const LEVELS: usize> {
     opening: u64,
     in_object: u64,
-    /// Directly inside the outermost brackets.
-    outermost: u64,
+    /// Directly inside the outermost brackets, inside the next, and so on.
+    levels: [u64; LEVELS],
     /// Inside no brackets.
     outside: u64,
     errors: u64,
@@ -146,9 +153,9 @@ impl<'a> Scanner<'a> {
         self.start + marks.trailing_zeros() as usize
     }
 
-    /// The block's errors, and the starts of its outermost members.
+    /// The block's errors, and the starts of its members at each level.
     #[inline(always)]
-    fn block(&mut self, block: Block) -> (u64, u64) {
+    fn block<const LEVELS: usize>(&mut self, block: Block) -> (u64, [u64; LEVELS]) {
         let unescaped = !std::mem::take(&mut self.escaped);
         let mut quotes = block.equal(b'"') & unescaped;
         let (mut errors, mut backslashes, mut controls) = (0, 0, 0);
@@ -156,7 +163,7 @@ impl<'a> Scanner<'a> {
             (backslashes, controls) = (block.equal(b'\\'), block.controls());
             errors = self.escapes(backslashes & unescaped, &mut quotes);
         } else if quotes == 0 && self.in_string != 0 {
-            return (0, 0);
+            return (0, [0; LEVELS]);
         }
         let strings = between(quotes) ^ self.in_string;
         self.in_string = (strings as i64 >> 63) as u64;
@@ -170,7 +177,7 @@ impl<'a> Scanner<'a> {
         let (brackets, commas, colons) =
             (bare & block.brackets(), bare & block.equal(b','), bare & block.equal(b':'));
         let (atom_starts, atom_errors) = self.atoms(block, bare & !(brackets | commas | colons));
-        let nesting = self.nest(brackets);
+        let nesting = self.nest::<LEVELS>(brackets);
 
         let (string_starts, closing) = (strings & quotes, brackets & !nesting.opening);
         let values = string_starts | atom_starts | nesting.opening;
@@ -184,7 +191,7 @@ impl<'a> Scanner<'a> {
         if backslashes | self.backslash.0 != 0 {
             self.layout.escaped_keys |= self.backslash.next_of(tokens, backslashes) & colons != 0;
         }
-        (errors, members & nesting.outermost)
+        (errors, nesting.levels.map(|level| members & level))
     }
 
     /// Takes escaped quotes out of `quotes`, and marks bad escapes.
@@ -204,6 +211,10 @@ impl<'a> Scanner<'a> {
     /// Where each number and word starts, and what is wrong in them.
     #[inline(always)]
     fn atoms(&mut self, block: Block, atoms: u64) -> (u64, u64) {
+        // Logs are mostly text.
+        if atoms | self.atom.0 == 0 {
+            return (0, 0);
+        }
         let starts = atoms & !self.atom.next_byte(atoms);
         let (digits, points, minus) =
             (atoms & block.digits(), atoms & block.equal(b'.'), starts & block.equal(b'-'));
@@ -224,14 +235,16 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn nest(&mut self, mut brackets: u64) -> Nesting {
-        let mut nesting = Nesting { opening: 0, in_object: 0, outermost: 0, outside: 0, errors: 0 };
+    fn nest<const LEVELS: usize>(&mut self, mut brackets: u64) -> Nesting<LEVELS> {
+        let mut nesting = Nesting { opening: 0, in_object: 0, levels: [0; LEVELS], outside: 0, errors: 0 };
         // The bytes that no level has been given yet. A bracket has the level of the byte before it.
         let mut rest = u64::MAX;
         loop {
             let stretch = rest & (brackets ^ brackets.wrapping_sub(1));
             nesting.in_object |= stretch & all_if(self.objects & 1 == 1);
-            nesting.outermost |= stretch & all_if(self.depth == 1);
+            for (index, level) in nesting.levels.iter_mut().enumerate() {
+                *level |= stretch & all_if(self.depth == index + 1);
+            }
             nesting.outside |= stretch & all_if(self.depth == 0);
             if brackets == 0 {
                 return nesting;

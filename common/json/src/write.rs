@@ -87,6 +87,13 @@ pub fn base64(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'"');
 }
 
+/// Ends an object or array whose members were each followed by a comma.
+#[inline]
+pub fn close(out: &mut Vec<u8>, bracket: u8) {
+    out.pop_if(|last| *last == b',');
+    out.push(bracket);
+}
+
 /// Appends an integer.
 #[inline]
 pub fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {

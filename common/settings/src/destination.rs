@@ -27,6 +27,20 @@ pub enum Destination {
     Iceberg(Box<Iceberg>),
 }
 
+impl Destination {
+    /// The names of its transforms.
+    pub fn transforms(&self) -> &[String] {
+        match self {
+            Self::File(FileDestination { transforms, .. })
+            | Self::Stdout(StdoutDestination { transforms, .. })
+            | Self::SplunkHec(SplunkHec { transforms, .. })
+            | Self::Http(Http { transforms, .. })
+            | Self::EventHub(EventHubCopy { transforms, .. }) => transforms,
+            Self::Iceberg(table) => &table.transforms,
+        }
+    }
+}
+
 /// `envelope` is metadata and body, `event` is the body's object with `_time`, and `body` is the body alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -47,6 +61,9 @@ pub struct FileDestination {
     /// How each record is written.
     #[serde(default)]
     pub format: Format,
+    /// Keys under `transforms`, which run in order for this destination alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transforms: Vec<String>,
 }
 
 /// Prints lines.
@@ -56,6 +73,9 @@ pub struct StdoutDestination {
     /// How each record is written.
     #[serde(default)]
     pub format: Format,
+    /// Keys under `transforms`, which run in order for this destination alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transforms: Vec<String>,
 }
 
 /// Posts to Splunk's HTTP Event Collector.
@@ -76,7 +96,8 @@ pub struct SplunkHec {
     pub host: Option<String>,
     /// How each record is written. Defaults to `event`.
     pub format: Option<Format>,
-    /// The envelope members that become indexed fields. Defaults to `partitionId`, `sequenceNumber` and `enqueuedTime`.
+    /// The envelope members that become indexed fields. Defaults to `partitionId`, `sequenceNumber` and `enqueuedTime`,
+    /// with `eventHub` if the source has `event_hubs`.
     pub metadata: Option<Vec<String>>,
     /// Waits until Splunk has indexed each request. The token must have acknowledgement on.
     #[serde(default)]
@@ -93,6 +114,9 @@ pub struct SplunkHec {
     pub ca_file: Option<PathBuf>,
     /// `http://[user:password@]host:port`.
     pub proxy: Option<Secret>,
+    /// Keys under `transforms`, which run in order for this destination alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transforms: Vec<String>,
 }
 
 impl SplunkHec {
@@ -140,6 +164,9 @@ pub struct Http {
     pub ca_file: Option<PathBuf>,
     /// `http://[user:password@]host:port`.
     pub proxy: Option<Secret>,
+    /// Keys under `transforms`, which run in order for this destination alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transforms: Vec<String>,
 }
 
 /// JSON `lines`, one JSON `array`, or a `single` record per request.
@@ -159,6 +186,9 @@ pub enum HttpBatch {
 pub struct EventHubCopy {
     /// A key under `connections`.
     pub connection: String,
+    /// Keys under `transforms`, which run in order for this destination alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transforms: Vec<String>,
 }
 
 /// Appends to an Apache Iceberg table.
@@ -189,6 +219,9 @@ pub struct Iceberg {
     pub commit_interval_secs: Option<f64>,
     /// PEM certificates to trust beside the system's.
     pub ca_file: Option<PathBuf>,
+    /// Keys under `transforms`, which run in order for this destination alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transforms: Vec<String>,
 }
 
 /// A kind of Iceberg catalog.

@@ -1,14 +1,19 @@
 //! The `functions` table.
 
+use std::path::PathBuf;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::{Names, Secret};
+
 /// Something to do with a hub.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[schemars(deny_unknown_fields)]
+#[allow(clippy::large_enum_variant, reason = "there are few, and embedders name the variants")]
 pub enum Function {
     /// Sends one event.
     SendEvent(SendEvent),
@@ -202,6 +207,9 @@ pub struct Consume {
     /// The keys that every function has.
     #[serde(flatten)]
     pub common: Common,
+    /// Reads these hubs of the connection's namespace, in place of the connection's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_hubs: Option<Vec<String>>,
     /// Replaces the connection's group.
     #[schemars(length(min = 1, max = 50))]
     pub consumer_group: Option<String>,
@@ -209,18 +217,99 @@ pub struct Consume {
     pub start_position: Option<String>,
     /// Defaults to `json` where an expression or `split` reads the body, and otherwise to `auto`.
     pub decode: Option<Decode>,
+    /// A file with the schema of Avro records that are not in a container.
+    pub avro_schema: Option<PathBuf>,
+    /// The address of the registry that holds the Avro schemas, such as `https://plant.servicebus.windows.net`.
+    pub schema_registry: Option<String>,
+    /// Defaults to `azure` for an Event Hubs namespace, and otherwise to `confluent`.
+    pub schema_registry_type: Option<RegistryType>,
+    /// `user:password` for Confluent's registry.
+    pub schema_registry_auth: Option<Secret>,
     /// Unpacks each body first.
     pub decompress: Option<Decompress>,
+    /// Defaults for `split`, `repair_json` and `time`.
+    pub preset: Option<Preset>,
     /// Mends the invalid JSON that some of Azure's logs hold, and unwraps JSON that was encoded twice.
-    pub repair_json: bool,
-    /// Makes one record of each element of the array under this key.
+    pub repair_json: Option<bool>,
+    /// Makes one record of each element of the array at this path. `auto` takes a top-level or `records` array.
     pub split: Option<String>,
+    /// Sets `_time` from the first of these paths that holds a time.
+    pub time: Option<Names>,
     /// A JavaScript expression. Records for which it is false are dropped.
     pub filter: Option<String>,
     /// Paths to set, in order, each from a JavaScript expression.
     pub fields: IndexMap<String, String>,
+    /// Keys under `transforms`, which run in order after `filter` and `fields`.
+    pub transforms: Vec<String>,
     /// Labels that `status` shows. They are not added to records.
     pub tags: Vec<String>,
+}
+
+/// Where Azure Monitor, Entra ID, Defender and Event Grid put a record's time, in order of preference.
+const AZURE_TIMES: [&str; 10] = [
+    "time",
+    "timeStamp",
+    "TimeGenerated",
+    "eventTimestamp",
+    "EventTimeString",
+    "eventTime",
+    "createdDateTime",
+    "activityDateTime",
+    "properties.Timestamp",
+    "properties.TimeGenerated",
+];
+
+impl Consume {
+    /// The entries of `event_hubs`, or none if it reads its connection's hub.
+    pub fn event_hubs(&self) -> &[String] {
+        self.event_hubs.as_deref().unwrap_or_default()
+    }
+
+    /// `split`, or the preset's.
+    pub fn split(&self) -> Option<&str> {
+        self.split.as_deref().or(self.preset.map(|_| "auto"))
+    }
+
+    /// `repair_json`, or the preset's.
+    pub fn repairs_json(&self) -> bool {
+        self.repair_json.unwrap_or(self.preset.is_some())
+    }
+
+    /// `time`, or the preset's.
+    pub fn time_paths(&self) -> Vec<&str> {
+        match (&self.time, self.preset) {
+            (Some(paths), _) => paths.names().iter().map(String::as_str).collect(),
+            (None, Some(Preset::AzureLogs)) => AZURE_TIMES.into(),
+            (None, None) => Vec::new(),
+        }
+    }
+
+    /// The kind of its `schema_registry`, if it has one.
+    pub fn registry_type(&self) -> Option<RegistryType> {
+        let is_namespace = self.schema_registry.as_ref()?.to_lowercase().contains(".servicebus.");
+        self.schema_registry_type.or(Some(if is_namespace {
+            RegistryType::Azure
+        } else {
+            RegistryType::Confluent
+        }))
+    }
+}
+
+/// A set of defaults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Preset {
+    AzureLogs,
+}
+
+/// Azure's finds a schema by the event's content type, and Confluent's by the body's first five bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum RegistryType {
+    Azure,
+    Confluent,
 }
 
 /// How a body is read.
@@ -232,14 +321,17 @@ pub enum Decode {
     Json,
     Text,
     Bytes,
+    Avro,
 }
 
-/// `gzip` unpacks every body; `auto` only those that begin as gzip does.
+/// `auto` follows the event's content encoding, or else the body's first bytes. The others unpack every body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum Decompress {
     None,
     Gzip,
+    Deflate,
+    Zstd,
     Auto,
 }

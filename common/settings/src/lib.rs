@@ -10,12 +10,14 @@ mod function;
 mod pipeline;
 pub mod plan;
 mod secret;
+mod transform;
 
 pub use connection::*;
 pub use destination::*;
 pub use function::*;
 pub use pipeline::*;
 pub use secret::*;
+pub use transform::*;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -30,6 +32,12 @@ pub struct Settings {
     pub connections: IndexMap<String, Connection>,
     /// What to do with a hub.
     pub functions: IndexMap<String, Function>,
+    /// Steps that consume functions and destinations share.
+    pub transforms: IndexMap<String, Transform>,
+    /// The secrets that `hmac` takes, by name.
+    pub hash_keys: IndexMap<String, Secret>,
+    /// The tables that `lookup` reads, by name.
+    pub lookups: IndexMap<String, Lookup>,
     /// Where records can go.
     pub destinations: IndexMap<String, Destination>,
     /// Which records go where.
@@ -42,6 +50,11 @@ impl Settings {
     /// The [`Pipeline::all_targets`] of the pipeline with this name, or none if there is no such pipeline.
     pub fn all_targets(&self, pipeline: &str) -> Vec<&str> {
         self.pipelines.get(pipeline).map(Pipeline::all_targets).unwrap_or_default()
+    }
+
+    /// The consume function with this name.
+    pub fn consume(&self, function: &str) -> Option<&Consume> {
+        if let Function::Consume(consume) = self.functions.get(function)? { Some(consume) } else { None }
     }
 
     /// The JSON Schema of a configuration.

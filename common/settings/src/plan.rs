@@ -27,6 +27,8 @@ pub struct Target {
     pub routes: Vec<u32>,
     /// It gets the records that match no route.
     pub otherwise: bool,
+    /// What its records go through first.
+    pub transforms: Vec<String>,
 }
 
 impl Plan {
@@ -34,9 +36,13 @@ impl Plan {
     pub fn of(settings: &Settings, pipeline: &Pipeline) -> Self {
         let mut targets = indexmap::IndexMap::new();
         for name in pipeline.targets() {
+            let transforms =
+                settings.destinations.get(name).map(|found| found.transforms().to_vec()).unwrap_or_default();
             let otherwise = pipeline.otherwise.as_deref() == Some(name);
-            targets
-                .insert(name, Target { name: name.to_owned(), always: false, routes: Vec::new(), otherwise });
+            targets.insert(
+                name,
+                Target { name: name.to_owned(), always: false, routes: Vec::new(), otherwise, transforms },
+            );
         }
         let routed = (0..).zip(&pipeline.routes).map(|(index, route)| (Some(index), &route.to));
         for (route, names) in routed.chain([(None, &pipeline.to)]) {
@@ -51,7 +57,11 @@ impl Plan {
             let destination = settings.destinations.get(name);
             plan.needs_bodies |= !matches!(destination, Some(Destination::EventHub(_)));
             let has_templates = destination.is_some_and(|found| !found.templates().is_empty());
-            if target.always && !has_templates && !settings.functions.contains_key(name) {
+            if target.always
+                && target.transforms.is_empty()
+                && !has_templates
+                && !settings.functions.contains_key(name)
+            {
                 plan.plain.push(target.name);
             } else {
                 plan.targets.push(target);

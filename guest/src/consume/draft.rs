@@ -4,7 +4,7 @@ use super::record::Record;
 use crate::contract::BodyFormat;
 use hubcap_json::RAW;
 use hubcap_json::bytes::same;
-use hubcap_json::{Builder, Document, Invalid, Kind, Name, Parser};
+use hubcap_json::{Builder, Document, Invalid, Kind, Name, Nested, Parser, Place, Step};
 
 /// What differs from the record so far. Its buffers are reused from one record to the next.
 #[derive(Debug, Default)]
@@ -13,6 +13,7 @@ pub struct Draft {
     body: Builder,
     spare: Builder,
     parser: Parser,
+    nested: Nested,
     /// The body was not an object, and is now the `_raw` of one.
     pub is_wrapped: bool,
     /// What replaces the metadata, or no bytes.
@@ -22,6 +23,7 @@ pub struct Draft {
 impl Draft {
     pub fn clear(&mut self) {
         self.has_body = false;
+        self.nested.forget();
         self.is_wrapped = false;
         self.metadata.clear();
     }
@@ -29,7 +31,9 @@ impl Draft {
     /// `record` with the changes.
     #[inline]
     pub fn view<'a>(&'a self, mut record: Record<'a>) -> Record<'a> {
-        record.amended = &self.metadata;
+        if !self.metadata.is_empty() {
+            record.amended = &self.metadata;
+        }
         if self.has_body {
             record.body = self.body.document();
             record.format = BodyFormat::Json;
@@ -60,25 +64,63 @@ impl Draft {
             Some(last) if same(body.member(last).value, value) && body.position(key, last).is_none() => {
                 return;
             }
-            None if self.has_body => {
-                self.body.reopen();
-                self.body.push(key, value);
-                return self.body.finish();
-            }
+            None => return self.push(original, key, value),
             _ => {}
         }
         self.spare.set(body, key, value);
         self.swap_in_spare();
     }
 
-    /// Replaces the whole body.
-    pub fn replace(&mut self, json: &[u8]) -> Result<(), Invalid> {
-        self.body.load(self.parser.parse(json, true)?);
+    /// Adds a key that an object lacks.
+    #[inline]
+    pub fn push(&mut self, original: Document<'_>, key: &Name, value: &[u8]) {
+        self.own(original);
+        self.nested.forget();
+        self.body.reopen();
+        self.body.push(key, value);
+        self.body.finish();
+    }
+
+    /// Replaces the whole body with valid JSON. If it `may_be_deeper` than before, it is checked against the limit.
+    pub fn replace(&mut self, json: &[u8], may_be_deeper: bool) -> Result<(), Invalid> {
+        self.body.load(if may_be_deeper { self.parser.parse(json, true)? } else { self.parser.skim(json) });
+        self.nested.forget();
         self.has_body = true;
         Ok(())
     }
 
+    /// The value that the first two steps of `path` lead to, if it can be edited in place.
+    #[inline]
+    pub fn find_nested(&mut self, original: Document<'_>, path: &[Step]) -> Option<Place> {
+        self.nested.find(if self.has_body { self.body.document() } else { original }, path)
+    }
+
+    /// Like [`set`](Self::set), for a place that was just found.
+    #[inline]
+    pub fn set_nested(
+        &mut self,
+        original: Document<'_>,
+        place: Place,
+        value: &[u8],
+        may_be_deeper: bool,
+    ) -> Result<(), Invalid> {
+        self.own(original);
+        self.nested.set(&mut self.body, place, value);
+        if may_be_deeper {
+            self.parser.parse(self.body.document().json, false)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn own(&mut self, original: Document<'_>) {
+        if !std::mem::replace(&mut self.has_body, true) {
+            self.body.load(original);
+        }
+    }
+
     fn swap_in_spare(&mut self) {
+        self.nested.forget();
         std::mem::swap(&mut self.body, &mut self.spare);
         self.has_body = true;
     }

@@ -10,10 +10,10 @@ use super::record::Record;
 use super::scope::{Binding, FieldInputs, Scope};
 use super::step::{IS_ARRAY, IS_ENCODED_TWICE, Step};
 use crate::contract::BodyFormat;
-use crate::expression::Engine;
+use crate::expression::{Engine, Role};
 use crate::metadata;
 use hubcap_json::RAW;
-use hubcap_json::{self as json, Edit, Kind, Name};
+use hubcap_json::{self as json, Document, Edit, Kind, Name, Parser};
 use hubcap_settings::check::Place;
 
 const PATH_FIX: &str =
@@ -51,6 +51,9 @@ impl Target {
             (Some(Member::Traceparent), _) => {
                 Err("the trace context is set as `__properties.traceparent` and `__properties.Diagnostic-Id`")
             }
+            _ if matches!(first.as_str(), "__parent" | "__parents") && !path.starts_with('[') => {
+                Err("the objects around a record are not delivered, so they cannot be set")
+            }
             _ if matches!(first.as_str(), "__record" | "__body") && !path.starts_with('[') => {
                 Err("a path already starts in the body, so leave its first name out")
             }
@@ -66,7 +69,6 @@ impl Field {
         place: &Place<'_>,
         engine: &mut Engine,
         source: &str,
-        input_id: &str,
         earlier: &HashSet<String>,
     ) -> Option<Self> {
         let target = Target::parse(place.key());
@@ -80,7 +82,7 @@ impl Field {
                 _ => (is_set() && !is_metadata()).then(|| Binding::Member(Name::new(name))),
             }
         };
-        let step = Step::compile(place, engine, source, input_id, special)?;
+        let step = Step::compile(place, engine, source, Role::Value, special)?;
         Some(Self { target: target.ok()?, step })
     }
 
@@ -164,19 +166,30 @@ impl Field {
                 if matches!(steps.first(), Some(json::Step::Key(_))) && !self.step.reads.value {
                     draft.wrap(record.body);
                 }
-                let current = draft.view(record);
-                self.edit(result, scope, &current, draft.is_wrapped, current.body.json, steps)?;
-                if result != current.body.json {
-                    draft
-                        .replace(result)
-                        .map_err(|invalid| format!("the result of {} is {invalid}", self.step.label))?;
-                }
-                Ok(())
+                let place = draft.find_nested(record.body, steps);
+                let (current, mut parser) = (draft.view(record), Parser::default());
+                let (root, rest) = match (&place, steps.as_slice()) {
+                    (Some(place), [_, _]) => (
+                        Document::opaque(current.body.json.get(place.value.clone()).unwrap_or_default()),
+                        &[][..],
+                    ),
+                    (Some(place), [_, _, rest @ ..]) => {
+                        (parser.skim(current.body.json.get(place.value.clone()).unwrap_or_default()), rest)
+                    }
+                    (_, all) => (current.body, all),
+                };
+                let may_be_deeper = self.edit(result, scope, &current, draft.is_wrapped, root, rest)?;
+                let stored = match place {
+                    _ if json::bytes::same(result, root.json) => Ok(()),
+                    Some(place) => draft.set_nested(record.body, place, result, may_be_deeper),
+                    None => draft.replace(result, may_be_deeper),
+                };
+                stored.map_err(|invalid| format!("the result of {} is {invalid}", self.step.label))
             }
             Target::Metadata(member, steps) => {
                 let current = draft.view(record);
                 let value = metadata::value(current.metadata(), *member);
-                self.edit(result, scope, &current, draft.is_wrapped, &value, steps)?;
+                self.edit(result, scope, &current, draft.is_wrapped, Parser::default().skim(&value), steps)?;
                 if *result != value {
                     let changed = metadata::with_member(current.metadata(), *member, result);
                     draft.metadata =
@@ -187,21 +200,27 @@ impl Field {
         }
     }
 
+    /// Says whether it wrote an object or array anywhere.
     fn edit(
         &self,
         out: &mut Vec<u8>,
         scope: &mut Scope<'_>,
         record: &Record<'_>,
         is_wrapped: bool,
-        root: &[u8],
+        root: Document<'_>,
         steps: &[json::Step],
-    ) -> Result<(), String> {
+    ) -> Result<bool, String> {
+        let mut has_nested = false;
         let mut compute = |out: &mut Vec<u8>, value: &[u8]| {
             if self.step.reads.value && value.is_empty() {
                 return Ok(());
             }
-            self.step.evaluate(out, scope, record, FieldInputs { value, is_wrapped })
+            let start = out.len();
+            self.step.evaluate(out, scope, record, FieldInputs { value, is_wrapped })?;
+            has_nested |= matches!(out.get(start), Some(b'{' | b'['));
+            Ok(())
         };
-        Edit { label: &self.step.label, compute: &mut compute }.apply(out, root, steps)
+        Edit { label: &self.step.label, compute: &mut compute }.apply_to(out, root, steps)?;
+        Ok(has_nested)
     }
 }

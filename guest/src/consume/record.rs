@@ -2,6 +2,7 @@
 
 use hubcap_json::{Document, Time};
 
+use super::parent::Parent;
 use crate::contract::{BodyFormat, Event, Span};
 
 /// An event's body, or one element of it, at some stage of shaping.
@@ -17,6 +18,10 @@ pub struct Record<'a> {
     pub format: BodyFormat,
     /// Whether the body says anything else than the event's own does.
     pub is_reshaped: bool,
+    /// Its place among its event's records, if the event was taken apart.
+    pub part: Option<u32>,
+    /// The object that held the array which it came from.
+    pub parent: Option<&'a Parent<'a>>,
 }
 
 impl<'a> Record<'a> {
@@ -30,6 +35,8 @@ impl<'a> Record<'a> {
             body: Document::default(),
             format: BodyFormat::Json,
             is_reshaped: false,
+            part: None,
+            parent: None,
         }
     }
 

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use hubcap_settings::check::Place;
 
 use super::record::Record;
-use super::scope::Scope;
+use super::scope::{FieldInputs, Scope};
+use super::shape::Shaper;
 use super::step::Step;
 use super::target::{Target, Writer};
+use super::transform::Transforms;
 use crate::contract::Pipeline;
-use crate::expression::Engine;
+use crate::expression::{Engine, Role};
 
 /// A pipeline's `to`, `routes` and `otherwise`, as indexes into `targets`.
 #[derive(Default)]
@@ -34,12 +36,17 @@ impl Routing {
         engine: &mut Engine,
         pipeline: &Pipeline,
         writers: &HashMap<&String, Writer>,
+        transforms: &Transforms,
     ) -> Self {
         let mut routing = Self { takes_all: pipeline.takes_all, ..Self::default() };
         let mut by_route: HashMap<u32, Vec<usize>> = HashMap::new();
         for (index, target) in pipeline.targets.iter().enumerate() {
             let writer = writers.get(&target.name).cloned().unwrap_or(Writer::Select);
-            routing.targets.push(Target::new(&target.name, writer, &pipeline.function));
+            routing.targets.push(Target::new(
+                &target.name,
+                writer,
+                Shaper::of_destination(transforms.named(&target.transforms)),
+            ));
             routing.always.extend(target.always.then_some(index));
             routing.otherwise.extend(target.otherwise.then_some(index));
             target.routes.iter().for_each(|route| by_route.entry(*route).or_default().push(index));
@@ -49,7 +56,7 @@ impl Routing {
                 &place.at("routes").at(number).at("when"),
                 engine,
                 when,
-                &pipeline.function,
+                Role::Condition,
                 |_| None,
             );
             routing.routes.extend(when.map(|when| (when, by_route.remove(&number).unwrap_or_default())));
@@ -75,7 +82,7 @@ impl Routing {
         chosen.clear();
         let mut matched = false;
         for (when, targets) in &self.routes {
-            if when.test(scope, record)? {
+            if when.test(scope, record, FieldInputs::default())? {
                 matched = true;
                 chosen.extend(targets.iter().copied());
             }

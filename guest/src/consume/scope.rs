@@ -6,11 +6,12 @@ use hubcap_json::{ORIGINAL_TIME, RAW, write};
 use hubcap_settings::Decode;
 
 use super::record::Record;
-use crate::contract::BodyFormat;
+use crate::contract::{Batch, BodyFormat};
+use crate::expression::Wanted;
 use crate::metadata;
 use crate::template::{Parameters, Values};
 use hubcap_json::bytes::append;
-use hubcap_json::{self as json, Kind, Name, Parser};
+use hubcap_json::{Kind, Name, Parser};
 
 /// What a name stands for.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,8 +21,12 @@ pub enum Binding {
     /// What the path of an entry of `fields` leads to.
     Value,
     Metadata(Member),
-    /// The same JSON for every record.
-    Constant(Vec<u8>),
+    /// Nothing, for a template's path, which is followed from its root.
+    Absent,
+    InputId,
+    RecordIndex,
+    Parent,
+    Parents,
     Time,
     OriginalTime,
     Raw,
@@ -30,15 +35,18 @@ pub enum Binding {
 }
 
 impl Binding {
-    /// What `name` means for the records of the consume function `input_id`.
-    pub fn of(name: &str, input_id: &str) -> Self {
+    /// What `name` means.
+    pub fn of(name: &str) -> Self {
         match name {
             "_time" => Self::Time,
             "__origTime" => Self::OriginalTime,
             "_raw" => Self::Raw,
             "__record" | "__body" => Self::Body,
             "__bodyFormat" => Self::BodyFormat,
-            "__inputId" => Self::Constant(json::quoted(input_id)),
+            "__inputId" => Self::InputId,
+            "__recordIndex" => Self::RecordIndex,
+            "__parent" => Self::Parent,
+            "__parents" => Self::Parents,
             _ => match name.strip_prefix("__").and_then(Member::named) {
                 Some(member) => Self::Metadata(member),
                 None => Self::Member(Name::new(name)),
@@ -57,16 +65,12 @@ impl Binding {
     }
 
     /// What each of a template's parameters means.
-    pub fn of_parameters(parameters: &Parameters, input_id: &str) -> Vec<Self> {
-        let names = parameters.list.iter();
-        // A path is followed from its root's value, so it needs none of its own.
-        names
-            .map(|path| {
-                path.within
-                    .as_ref()
-                    .map_or_else(|| Self::of(&path.name, input_id), |_| Self::Constant(Vec::new()))
-            })
-            .collect()
+    pub fn of_parameters(parameters: &Parameters) -> Vec<(Self, Wanted)> {
+        let bindings = parameters
+            .list
+            .iter()
+            .map(|path| if path.within.is_some() { Self::Absent } else { Self::of(&path.name) });
+        bindings.map(|binding| (binding, Wanted::default())).collect()
     }
 }
 
@@ -82,9 +86,12 @@ pub struct FieldInputs<'a> {
 /// Finds the values of names. It is reused from one record to the next.
 #[derive(Debug)]
 pub struct Scope<'a> {
-    partition_id: &'a str,
+    input_id: &'a str,
+    batch: &'a Batch,
     /// How the bodies were decoded.
     pub decode: Decode,
+    /// Whether a slot finds its field in any letter case, as Azure's services disagree on that.
+    pub has_loose_slots: bool,
     /// The values that are not in the body, end to end.
     written: Vec<u8>,
     spans: Vec<Span>,
@@ -92,8 +99,16 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(partition_id: &'a str, decode: Decode) -> Self {
-        Self { partition_id, decode, written: Vec::new(), spans: Vec::new(), parser: Parser::default() }
+    pub fn new(input_id: &'a str, batch: &'a Batch, decode: Decode) -> Self {
+        Self {
+            input_id,
+            batch,
+            has_loose_slots: false,
+            decode,
+            written: Vec::new(),
+            spans: Vec::new(),
+            parser: Parser::default(),
+        }
     }
 
     /// Calls `work` with the JSON of each binding; an absent one has no bytes.
@@ -101,28 +116,17 @@ impl<'a> Scope<'a> {
     pub fn with_values<T>(
         &mut self,
         record: &Record<'_>,
-        bindings: &[Binding],
+        bindings: &[(Binding, Wanted)],
         field: FieldInputs<'_>,
         work: impl FnOnce(&[&[u8]], &mut Parser) -> Result<T, String>,
     ) -> Result<T, String> {
-        self.write_values(record, bindings);
+        self.write_values(record, bindings, field);
         let mut values = Values::new();
-        for (binding, span) in bindings.iter().zip(&self.spans) {
-            values.push(match binding {
-                Binding::Member(name) => record.body.get(name).unwrap_or_default(),
-                Binding::Value => field.value,
-                Binding::Constant(json) => json,
-                Binding::Raw if record.body.kind() == Kind::Object => {
-                    record.body.get(&RAW).unwrap_or_default()
-                }
-                Binding::Body if field.is_wrapped => record.body.get(&RAW).unwrap_or_default(),
-                Binding::Raw | Binding::Body => record.body.json,
-                Binding::BodyFormat => match record.format {
-                    BodyFormat::Json => b"\"json\"".as_slice(),
-                    BodyFormat::Text => b"\"text\"",
-                    BodyFormat::Base64 => b"\"base64\"",
-                },
-                Binding::Metadata(_) | Binding::Time | Binding::OriginalTime => span.of(&self.written),
+        for ((binding, _), span) in bindings.iter().zip(&self.spans) {
+            values.push(if span.is_empty() {
+                in_place(binding, record, field)
+            } else {
+                span.of(&self.written)
             });
         }
         work(&values, &mut self.parser)
@@ -134,28 +138,40 @@ impl<'a> Scope<'a> {
         &mut self,
         record: &Record<'_>,
         parameters: &Parameters,
-        bindings: &[Binding],
+        bindings: &[(Binding, Wanted)],
         work: impl FnOnce(&[&[u8]]) -> Result<T, String>,
     ) -> Result<T, String> {
+        let has_loose_slots = self.has_loose_slots;
+        let loosely = |index: usize| match bindings.get(index)? {
+            (Binding::Member(name), _) if has_loose_slots => record.body.get_any_case(name),
+            _ => None,
+        };
         self.with_values(record, bindings, FieldInputs::default(), |given, parser| {
             let mut values = Values::new();
             parameters.bind(&mut values, parser, |index, _| {
-                given.get(index).copied().filter(|json| !json.is_empty())
+                given.get(index).copied().filter(|json| !json.is_empty()).or_else(|| loosely(index))
             })?;
             work(&values)
         })
     }
 
-    fn write_values(&mut self, record: &Record<'_>, bindings: &[Binding]) {
+    fn write_values(&mut self, record: &Record<'_>, bindings: &[(Binding, Wanted)], field: FieldInputs<'_>) {
         let out = &mut self.written;
         out.clear();
         self.spans.clear();
-        for binding in bindings {
+        for (binding, wanted) in bindings {
             let start = out.len();
             match binding {
                 Binding::Metadata(Member::PartitionId) => {
-                    write::short_string(out, self.partition_id.as_bytes())
+                    write::short_string(out, self.batch.partition_id.as_bytes())
                 }
+                Binding::Metadata(Member::EventHub) => {
+                    write::short_string(out, self.batch.event_hub.as_bytes())
+                }
+                Binding::InputId => write::short_string(out, self.input_id.as_bytes()),
+                Binding::RecordIndex if let Some(index) = record.part => write::integer(out, index),
+                Binding::Parent if let Some(parent) = record.parent => parent.write(out, 0, wanted),
+                Binding::Parents if let Some(parent) = record.parent => parent.write_all(out, wanted),
                 Binding::Metadata(Member::SequenceNumber) => {
                     write::integer(out, record.event.sequence_number)
                 }
@@ -179,9 +195,32 @@ impl<'a> Scope<'a> {
                         record.time().original().or(record.body.get(&ORIGINAL_TIME)).unwrap_or_default(),
                     );
                 }
-                _ => {}
+                _ if wanted.is_whole() => {}
+                Binding::Body if !field.is_wrapped && record.body.kind() == Kind::Object => {
+                    wanted.write_document(out, record.body)
+                }
+                _ => wanted.write(out, in_place(binding, record, field)),
             }
             self.spans.push(Span::between(start, out.len()));
         }
+    }
+}
+
+/// The value of a binding that needs no writing.
+#[inline]
+fn in_place<'a>(binding: &Binding, record: &Record<'a>, field: FieldInputs<'a>) -> &'a [u8] {
+    match binding {
+        Binding::Member(name) => record.body.get(name).unwrap_or_default(),
+        Binding::Value => field.value,
+        Binding::Raw if record.body.kind() == Kind::Object => record.body.get(&RAW).unwrap_or_default(),
+        Binding::Body if field.is_wrapped => record.body.get(&RAW).unwrap_or_default(),
+        Binding::Raw | Binding::Body => record.body.json,
+        Binding::Parents => b"[]",
+        Binding::BodyFormat => match record.format {
+            BodyFormat::Json => b"\"json\"",
+            BodyFormat::Text => b"\"text\"",
+            BodyFormat::Base64 => b"\"base64\"",
+        },
+        _ => &[],
     }
 }

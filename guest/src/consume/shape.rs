@@ -1,23 +1,24 @@
-//! A consume function's `filter` and `fields`.
+//! The steps that a record goes through, in order.
 
-use hubcap_settings::Consume;
+use std::rc::Rc;
+
+use hubcap_json::{self as json, Kind, Name, Parser};
+use hubcap_settings::check::Place;
+use hubcap_settings::{Consume, Preset};
 
 use super::draft::Draft;
-use super::field::Field;
 use super::record::Record;
 use super::scope::Scope;
-use super::step::Step;
+use super::time::TimePaths;
+use super::transform::{Transform, Transforms};
 use crate::expression::Engine;
-use hubcap_json::Kind;
-use hubcap_json::RAW;
-use hubcap_settings::check::Place;
 
-/// A consume function's expressions.
+/// The steps of a consume function or a destination.
+#[derive(Default)]
 pub struct Shaper {
-    filter: Option<Step>,
-    fields: Vec<Field>,
-    /// A field decides what becomes of a body that is not an object.
-    sets_raw: bool,
+    pub is_for_azure_logs: bool,
+    time: Option<TimePaths>,
+    transforms: Vec<Rc<Transform>>,
 }
 
 /// Buffers that are reused from one record to the next.
@@ -25,43 +26,52 @@ pub struct Shaper {
 pub struct Scratch {
     draft: Draft,
     result: Vec<u8>,
+    /// How many records had no time at any path.
+    pub untimed: u32,
 }
 
 impl Shaper {
-    pub fn compile(place: &Place<'_>, engine: &mut Engine, input_id: &str, function: &Consume) -> Self {
-        let filter = function.filter.as_ref();
-        let filter =
-            filter.and_then(|source| Step::compile(&place.at("filter"), engine, source, input_id, |_| None));
-        let mut keys = std::collections::HashSet::new();
-        let mut fields = Vec::new();
-        for (path, source) in &function.fields {
-            let field = Field::compile(&place.at("fields").at(path), engine, source, input_id, &keys);
-            keys.extend(field.as_ref().and_then(Field::key).map(str::to_owned));
-            fields.extend(field);
+    pub fn of_function(
+        place: &Place<'_>,
+        engine: &mut Engine,
+        function: &Consume,
+        named: &Transforms,
+    ) -> Self {
+        let own = Transform::compile(place, engine, function.filter.as_deref(), &function.fields);
+        let own = (!own.is_empty()).then(|| Rc::new(own));
+        Self {
+            is_for_azure_logs: function.preset == Some(Preset::AzureLogs),
+            time: TimePaths::compile(&place.at("time"), &function.time_paths()),
+            transforms: own.into_iter().chain(named.named(&function.transforms)).collect(),
         }
-        Self { filter, sets_raw: keys.contains(RAW.as_str()), fields }
     }
 
+    pub fn of_destination(transforms: Vec<Rc<Transform>>) -> Self {
+        Self { transforms, ..Self::default() }
+    }
+
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.filter.is_none() && self.fields.is_empty()
+        self.transforms.is_empty() && self.time.is_none() && !self.is_for_azure_logs
     }
 
-    /// Whether it needs the body to be JSON.
+    /// Whether it needs the body to be JSON. What follows a step that parses text reads that step's result.
     pub fn reads_body(&self) -> bool {
-        self.filter.as_ref().is_some_and(Step::reads_body) || self.fields.iter().any(Field::reads_body)
+        let deciding =
+            self.transforms.iter().find(|transform| transform.reads_body() || transform.expects_text());
+        deciding.is_some_and(|transform| transform.reads_body())
     }
 
     pub fn reads_metadata(&self) -> bool {
-        self.filter.iter().any(Step::reads_metadata) || self.fields.iter().any(Field::reads_metadata)
+        self.transforms.iter().any(|transform| transform.reads_metadata())
     }
 
     /// Whether it reads or sets a member of the body.
     pub fn names_members(&self) -> bool {
-        self.filter.as_ref().is_some_and(|filter| filter.reads.member)
-            || self.fields.iter().any(Field::names_member)
+        self.transforms.iter().any(|transform| transform.names_members())
     }
 
-    /// The record with its fields set, or `None` if the filter drops it.
+    /// The record after every step, or `None` if a filter drops it.
     #[inline]
     pub fn shape<'a>(
         &self,
@@ -69,32 +79,43 @@ impl Shaper {
         scope: &mut Scope<'_>,
         record: Record<'a>,
     ) -> Result<Option<Record<'a>>, String> {
-        if let Some(filter) = &self.filter
-            && !filter.test(scope, &record)?
-        {
-            return Ok(None);
-        }
-        if self.fields.is_empty() {
+        if self.is_empty() {
             return Ok(Some(record));
         }
-        self.set_fields(scratch, scope, record)?;
-        Ok(Some(scratch.draft.view(record)))
-    }
-
-    fn set_fields(
-        &self,
-        scratch: &mut Scratch,
-        scope: &mut Scope<'_>,
-        record: Record<'_>,
-    ) -> Result<(), String> {
-        scratch.draft.clear();
-        for field in &self.fields {
-            if record.body.kind() != Kind::Object && !self.sets_raw {
-                field.step.check_members(scope.decode, &record)?;
-                field.check_masks(scope.decode, &record)?;
-            }
-            field.apply(&mut scratch.draft, &mut scratch.result, scope, record)?;
+        let Scratch { draft, result, untimed } = scratch;
+        draft.clear();
+        if self.is_for_azure_logs {
+            parse_properties(draft, record);
         }
-        Ok(())
+        let mut time = self.time.as_ref();
+        let mut set_time = |draft: &mut Draft, text: &mut Vec<u8>| {
+            *untimed += u32::from(time.take().is_some_and(|time| !time.apply(draft, text, record)));
+        };
+        for transform in &self.transforms {
+            if !transform.filters_without_time() {
+                set_time(draft, result);
+            }
+            if !transform.keeps(draft, scope, record)? {
+                return Ok(None);
+            }
+            set_time(draft, result);
+            transform.set_fields(draft, result, scope, record)?;
+        }
+        set_time(draft, result);
+        Ok(Some(draft.view(record)))
+    }
+}
+
+/// App Service and some others write `properties` as a string of JSON.
+#[inline]
+fn parse_properties(draft: &mut Draft, record: Record<'_>) {
+    for member in record.body.keys_like("properties").map(|index| record.body.member(index)) {
+        if Kind::of(member.value) == Kind::String
+            && json::is_same_key(&member.name(), "properties")
+            && let Some(inner) = json::unwrap(member.value)
+            && let Ok(inner) = Parser::default().parse(&inner, false)
+        {
+            draft.set(record.body, &Name::new(&String::from_utf8_lossy(&member.name())), inner.json);
+        }
     }
 }

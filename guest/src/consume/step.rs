@@ -5,7 +5,7 @@ use hubcap_settings::Decode;
 use super::record::Record;
 use super::scope::{Binding, FieldInputs, Scope};
 use crate::contract::BodyFormat;
-use crate::expression::{Engine, Expression, is_only_keyed};
+use crate::expression::{Engine, Expression, Role, Wanted, is_only_keyed};
 use hubcap_json::{self as json, Kind};
 use hubcap_settings::check::Place;
 
@@ -17,7 +17,7 @@ pub struct Step {
     /// How an error names it.
     pub label: String,
     expression: Expression,
-    bindings: Vec<Binding>,
+    bindings: Vec<(Binding, Wanted)>,
     pub reads: Reads,
 }
 
@@ -28,6 +28,8 @@ pub struct Reads {
     pub time: bool,
     /// `__record`, for more than its members.
     pub whole: bool,
+    /// `__record`, in any way.
+    pub record: bool,
     /// `_raw`, which shows that it expects bodies that are not objects.
     pub raw: bool,
     /// `__value`
@@ -40,14 +42,15 @@ impl Step {
         place: &Place<'_>,
         engine: &mut Engine,
         source: &str,
-        input_id: &str,
+        role: Role,
         special: impl Fn(&str) -> Option<Binding>,
     ) -> Option<Self> {
-        let expression = engine.compile(place, source)?;
+        let expression = engine.compile(place, source, role)?;
         let (mut bindings, mut reads) = (Vec::new(), Reads::default());
         for input in &expression.inputs {
             let special = special(&input.name);
-            let meaning = special.clone().unwrap_or_else(|| Binding::of(&input.name, input_id));
+            let meaning = special.clone().unwrap_or_else(|| Binding::of(&input.name));
+            reads.record |= meaning == Binding::Body;
             match meaning {
                 _ if !input.is_data => {}
                 Binding::Member(_) => reads.member |= special.is_none(),
@@ -58,13 +61,13 @@ impl Step {
                 Binding::Value => reads.value = true,
                 _ => {}
             }
-            bindings.push(meaning);
+            bindings.push((meaning, input.wanted.clone()));
         }
         Some(Self { label: place.to_string(), expression, bindings, reads })
     }
 
     pub fn reads_metadata(&self) -> bool {
-        self.bindings.iter().any(Binding::needs_metadata)
+        self.bindings.iter().any(|(binding, _)| binding.needs_metadata())
     }
 
     /// Whether it needs the body to be JSON.
@@ -73,10 +76,15 @@ impl Step {
     }
 
     #[inline]
-    pub fn test(&self, scope: &mut Scope<'_>, record: &Record<'_>) -> Result<bool, String> {
+    pub fn test(
+        &self,
+        scope: &mut Scope<'_>,
+        record: &Record<'_>,
+        field: FieldInputs<'_>,
+    ) -> Result<bool, String> {
         self.check_members(scope.decode, record)?;
-        scope.with_values(record, &self.bindings, FieldInputs::default(), |values, _| {
-            self.expression.test(values).map_err(|thrown| self.threw(&thrown))
+        scope.with_values(record, &self.bindings, field, |values, parser| {
+            self.expression.test(values, parser).map_err(|thrown| self.threw(&thrown))
         })
     }
 
@@ -104,7 +112,7 @@ impl Step {
             Kind::Array if whole => return Ok(()),
             Kind::Array => IS_ARRAY.to_owned(),
             _ if json::holds_json(body.json) => IS_ENCODED_TWICE.to_owned(),
-            kind if decode == Decode::Json => {
+            kind if matches!(decode, Decode::Json | Decode::Avro) => {
                 format!("is {kind}; read it as `_raw`, or set decode = \"auto\"")
             }
             _ => return Ok(()),

@@ -8,7 +8,9 @@ use indexmap::IndexMap;
 
 use super::record::Record;
 use super::scope::{Binding, Scope};
+use super::shape::Shaper;
 use crate::contract::{self, BodyFormat, Error, Host, Selection, ShapedRecord, Span};
+use crate::expression::Wanted;
 use crate::send::{Inherited, Outbox, Sender};
 use crate::template::{self, Compiler, Output, Parameters, Template};
 
@@ -51,12 +53,13 @@ impl Templates {
     }
 }
 
-/// A writer, and what its parameters mean for one consume function.
-#[derive(Debug)]
+/// A writer, and what its parameters mean.
 pub struct Target {
-    name: String,
+    pub name: String,
+    /// What its records go through first.
+    pub shaper: Shaper,
     writer: Writer,
-    bindings: Vec<Binding>,
+    bindings: Vec<(Binding, Wanted)>,
 }
 
 /// What one target has been given of a batch.
@@ -65,25 +68,45 @@ pub struct Collected {
     records: Vec<ShapedRecord>,
     rendered: Vec<Span>,
     outbox: Outbox,
+    /// The lengths of the three before the present record.
+    mark: [usize; 3],
+}
+
+impl Collected {
+    /// Notes where the next record begins.
+    #[inline]
+    pub fn mark(&mut self) {
+        self.mark = [self.records.len(), self.rendered.len(), self.outbox.len()];
+    }
+
+    /// Takes back all that came since the mark.
+    pub fn withdraw(&mut self) {
+        let [records, rendered, sent] = self.mark;
+        self.records.truncate(records);
+        self.rendered.truncate(rendered);
+        self.outbox.truncate(sent);
+    }
 }
 
 impl Target {
-    pub fn new(name: &str, writer: Writer, input_id: &str) -> Self {
+    pub fn new(name: &str, writer: Writer, shaper: Shaper) -> Self {
         let bindings = match &writer {
             Writer::Select => Vec::new(),
-            Writer::Render(templates) => Binding::of_parameters(&templates.parameters, input_id),
-            Writer::Send(sender) => Binding::of_parameters(&sender.parameters, input_id),
+            Writer::Render(templates) => Binding::of_parameters(&templates.parameters),
+            Writer::Send(sender) => Binding::of_parameters(&sender.parameters),
         };
-        Self { name: name.into(), writer, bindings }
+        Self { name: name.into(), shaper, writer, bindings }
     }
 
     pub fn needs_members(&self) -> bool {
-        !self.bindings.is_empty()
+        !self.bindings.is_empty() || !self.shaper.is_empty()
     }
 
     /// A send function passes on ids and the trace context.
     pub fn reads_metadata(&self) -> bool {
-        matches!(self.writer, Writer::Send(_)) || self.bindings.iter().any(Binding::needs_metadata)
+        matches!(self.writer, Writer::Send(_))
+            || self.shaper.reads_metadata()
+            || self.bindings.iter().any(|(binding, _)| binding.needs_metadata())
     }
 
     /// Adds a record of the event at `index`, and says whether anything came of it.
@@ -148,7 +171,7 @@ impl Target {
         values: &[&[u8]],
     ) -> Result<(), String> {
         if record.format == BodyFormat::Base64
-            && let Some(Binding::Body | Binding::Raw) =
+            && let Some((Binding::Body | Binding::Raw, _)) =
                 template.whole_slot().and_then(|index| self.bindings.get(index))
         {
             template::append_decoded(out, record.body.json);
@@ -162,18 +185,9 @@ impl Target {
         format!("for `{}`, {problem}", self.name)
     }
 
-    /// Takes back all that came from the event at `index`, which is the last.
-    pub fn withdraw(&self, collected: &mut Collected, index: u32) {
-        while collected.records.pop_if(|record| record.event == index).is_some() {}
-        if let Writer::Render(templates) = &self.writer {
-            collected.rendered.truncate(collected.records.len() * templates.list.len());
-        }
-        collected.outbox.withdraw(index);
-    }
-
     /// Sends what was collected for a send function, and gives the rest.
     pub fn finish(&self, host: &mut impl Host, collected: Collected) -> Result<Selection, Error> {
-        let Collected { records, rendered, outbox } = collected;
+        let Collected { records, rendered, outbox, .. } = collected;
         if let Writer::Send(sender) = &self.writer {
             sender.flush(host, &outbox)?;
         }

@@ -96,6 +96,28 @@ fn search(
     Ok(())
 }
 
+/// The text that `number` has among `inputs`, if it is there.
+pub fn spelling<'a>(
+    inputs: impl Iterator<Item = &'a [u8]>,
+    number: f64,
+) -> Result<Option<Vec<u8>>, &'static str> {
+    let is_it = |token: &Token<'_>| {
+        token.bits() == number.abs().to_bits()
+            && token.is_negative == number.is_sign_negative()
+            && token.text != b"null"
+    };
+    let (in_strings, bare): (Vec<_>, Vec<_>) =
+        inputs.flat_map(tokens).filter(is_it).partition(|token| token.is_in_string);
+    let found = if bare.is_empty() { in_strings } else { bare };
+    let Some(first) = found.first() else { return Ok(None) };
+    if found.iter().any(|token| token.text != first.text) {
+        return Err(
+            "was given one of several numbers that JavaScript cannot tell apart; mask each by its own path",
+        );
+    }
+    Ok(Some([if first.is_negative { b"-".as_slice() } else { b"" }, first.text].concat()))
+}
+
 fn only_long_spelling<'a>(texts: &BTreeSet<&'a [u8]>) -> Result<Option<&'a [u8]>, String> {
     let mut long = texts.iter().copied().filter(|text| text.len() > SAFE_DIGITS);
     match (long.next(), long.next()) {

@@ -87,9 +87,14 @@ impl Sender {
                 self.parameters.find(&String::from_utf8_lossy(&member.name()))?;
             }
         }
+        let cells =
+            if form == CallForm::TextRecords { self.parameters.convert_row(object)? } else { Vec::new() };
         let mut values = Values::new();
         self.parameters.bind(&mut values, path_parser, |index, name| {
-            overrides.get(index)?.as_deref().or_else(|| object.get(name))
+            overrides
+                .get(index)?
+                .as_deref()
+                .or_else(|| cells.get(index).map_or_else(|| object.get(name), Option::as_deref))
         })?;
         let row = self.address(outbox, origin, &values, &Inherited::default())?;
         self.push(outbox, row, &values)
@@ -105,8 +110,9 @@ fn each(
 ) -> Vec<Rejection> {
     let mut rejections = Vec::new();
     for (index, span) in (0..).zip(spans) {
+        let before = outbox.len();
         if let Err(reason) = call(outbox, index, *span) {
-            outbox.withdraw(index);
+            outbox.truncate(before);
             rejections.push(Rejection::of(index, &reason));
         }
     }

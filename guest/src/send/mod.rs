@@ -47,9 +47,9 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// Takes back the events that came from `origin`, which are the last.
-    pub fn withdraw(&mut self, origin: u32) {
-        while self.events.pop_if(|event| event.origin == origin).is_some() {}
+    /// Takes back all but the first `count` events.
+    pub fn truncate(&mut self, count: usize) {
+        self.events.truncate(count);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use crate::contract;
-use hubcap_json::{self as json, Kind, Name, Parser};
+use hubcap_json::{self as json, Document, Kind, Name, Parser};
 use hubcap_settings::check::{Place, did_you_mean, is_time};
 
 /// Many events have none, so it is optional unless it is declared.
@@ -178,6 +178,25 @@ impl Parameters {
             });
             format!("unknown parameter `{name}`. {hint}")
         })
+    }
+
+    /// The JSON of each parameter in a row of text, whose columns match in any letter case.
+    /// An empty cell is no value, unless text is required.
+    pub fn convert_row(&self, row: Document<'_>) -> Result<Vec<Option<Vec<u8>>>, String> {
+        let convert = |parameter: &Parameter| {
+            let cell = json::text(row.get_any_case(&parameter.key).filter(|_| parameter.within.is_none())?);
+            let text = String::from_utf8_lossy(&cell);
+            match parameter.kind {
+                None | Some(ParameterType::String) if parameter.required || !text.is_empty() => {
+                    Some(parameter.convert(&text))
+                }
+                _ if text.trim().is_empty() => None,
+                // Spreadsheets write TRUE and FALSE.
+                Some(ParameterType::Boolean) => Some(parameter.convert(&text.to_ascii_lowercase())),
+                _ => Some(parameter.convert(text.trim())),
+            }
+        };
+        self.list.iter().map(|parameter| convert(parameter).transpose()).collect()
     }
 
     /// What `configure` tells the host.

@@ -92,7 +92,7 @@ fn assignment_carries_nothing_to_the_next_event() {
         ["globalThis.n = 1", "Math.n++", "Object.prototype.n ||= 1", "Object.assign(JSON, { n: 1 })"]
     {
         assert_eq!(
-            consume(json!({ "filter": expression }), Format::Body, &events).shaped.verdicts,
+            consume(json!({ "fields": { "n": expression } }), Format::Body, &events).shaped.verdicts,
             [REJECTED; 2],
             "{expression}"
         );
@@ -154,6 +154,6 @@ fn a_call_carries_nothing_to_the_next_event_but_may_change_its_own_objects() {
     let count = "words.reduce((seen, word) => { seen[word] = 1; return seen }, {})";
     assert_eq!(evaluate(count, r#"{"words":["constructor","valueOf"]}"#), r#"{"constructor":1,"valueOf":1}"#);
     let consumed =
-        consume(json!({ "filter": "Object.prototype.valueOf = 1" }), Format::Body, &bodies(&["{}"]));
+        consume(json!({ "fields": { "n": "Object.prototype.valueOf = 1" } }), Format::Body, &bodies(&["{}"]));
     assert_has(consumed.reason(0), "TypeError");
 }

@@ -148,7 +148,7 @@ fn records_that_a_split_misses_are_neither_left_unmasked_nor_dropped() {
             r#"{"a":{"r":"[{\"b\":1}]"}}"#,
             r#"{"a":{"r":{"b":1}}}"#,
             r#"{"A":{"R":[{"b":1}]}}"#,
-            r#"{"a":[{"r":[]}]}"#,
+            r#"{"a":[{"R":[]}]}"#,
         ] {
             assert_has(&shaped(steps.clone(), body).unwrap_err(), "`split` expects an array");
         }

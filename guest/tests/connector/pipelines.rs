@@ -49,23 +49,31 @@ fn a_record_goes_once_to_each_destination_that_matches() {
 }
 
 #[test]
-fn an_event_rejected_halfway_leaves_nothing_behind() {
+fn a_record_rejected_halfway_leaves_nothing_behind() {
     let destinations = json!({ "file": { "type": "file", "path": "x", "format": "body" }, "copy": { "type": "event_hub", "connection": "other" } });
     let events = bodies(&[
         r#"{"r":[{"a":[1]},{"a":[2]}]}"#,
-        r#"{"r":[{"a":[3]},{"a":[4]},{}]}"#,
+        r#"{"r":[{},{"a":[3]},{"a":[]}]}"#,
         r#"{"r":[{"a":[5]}]}"#,
     ]);
     let read = json!({ "split": "r", "fields": { "a": "a[0]" } });
-    let consumed =
-        pipeline(read, whole(), destinations, json!({ "to": ["file", "copy", "forward"] }), &events);
-    let kept = [r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":5}"#];
-    assert_eq!(consumed.shaped.verdicts, [EMITTED, REJECTED, EMITTED]);
+    let consumed = pipeline(
+        read,
+        json!({ "payload": r#"{"a":((a))}"# }),
+        destinations,
+        json!({ "to": ["file", "copy", "forward"] }),
+        &events,
+    );
+    let kept = [r#"{"a":1}"#, r#"{"a":2}"#, r#"{"a":3}"#, r#"{"a":5}"#];
+    assert_eq!(consumed.shaped.verdicts, [EMITTED; 3]);
+    let rejected =
+        consumed.shaped.rejections.iter().map(|rejection| (rejection.index, rejection.record_index));
+    assert_eq!(Vec::from_iter(rejected), [(1, Some(0)), (1, Some(2))]);
     assert_eq!(consumed.lines("file"), kept);
-    assert_eq!(consumed.records("copy"), [(0, ""), (0, ""), (2, "")]);
+    assert_eq!(consumed.records("copy"), [(0, ""), (0, ""), (1, ""), (2, "")]);
     assert_eq!(consumed.amended_bodies("copy"), kept);
     assert_eq!(consumed.host.sent.iter().map(Sent::text).collect::<Vec<_>>(), kept);
-    assert_eq!(consumed.host.sent.iter().map(|sent| sent.origin).collect::<Vec<_>>(), [0, 0, 2]);
+    assert_eq!(consumed.host.sent.iter().map(|sent| sent.origin).collect::<Vec<_>>(), [0, 0, 1, 2]);
     assert_eq!((consumed.host.sends, consumed.outputs.len()), (1, 2));
 }
 

@@ -301,3 +301,22 @@ pub fn consume(keys: Value, format: Format, events: &[Event]) -> Consumed {
 pub fn assert_has(text: &str, wanted: &str) {
     assert!(text.contains(wanted), "`{wanted}` is not in: {text}");
 }
+
+/// The records that a consume function with these keys makes of one body.
+#[track_caller]
+pub fn records_of(keys: Value, body: impl AsRef<[u8]>) -> Vec<String> {
+    let consumed = consume(keys, Format::Body, &[Event::bare().body(body)]);
+    assert_eq!(consumed.shaped.rejections, []);
+    consumed.lines("f").into_iter().map(Into::into).collect()
+}
+
+/// Why a consume function with these keys rejects one body.
+#[track_caller]
+pub fn rejection_of(keys: Value, body: impl AsRef<[u8]>) -> &'static str {
+    consume(keys, Format::Body, &[Event::bare().body(body)]).reason(0).to_owned().leak()
+}
+
+pub fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(14);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -10,6 +10,7 @@ mod connection_string;
 mod credential;
 mod default_chain;
 pub mod http;
+pub mod registry;
 mod source;
 pub mod storage_account;
 

@@ -17,6 +17,7 @@ mod generated {
         imports: {
             "hubcap:connector/amqp.[method]connection.partitions": async | trappable,
             "hubcap:connector/management.list-consumer-groups": async | trappable,
+            "hubcap:connector/schemas.get": async | trappable,
             default: trappable,
         },
         exports: { default: async },
@@ -25,5 +26,7 @@ mod generated {
 }
 
 pub use generated::exports::hubcap::connector::{consuming, lifecycle, queries, sending};
-pub use generated::hubcap::connector::{amqp, checkpoints, clock, log, management, types};
+pub use generated::hubcap::connector::{
+    amqp, checkpoints, clock, hashing, log, lookups, management, schemas, types,
+};
 pub use generated::{Connector, ConnectorPre};

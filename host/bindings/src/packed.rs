@@ -52,6 +52,7 @@ struct Shaped {
     records: PackedList<ShapedRecord>,
     selections: Vec<Selection>,
     repaired: u32,
+    untimed: u32,
 }
 
 /// Calls `sending.send`.
@@ -65,19 +66,23 @@ pub async fn send(
     Ok(send.call_async(&mut store, (function, calls)).await?.0)
 }
 
+/// The parameters of `consuming.consume`, in the WIT's order.
+pub type ConsumeArguments<'a> =
+    (&'a Source, &'a str, &'a str, &'a [u8], &'a [Packed<Event>], bool, &'a [u32]);
+
 /// Calls `consuming.consume`.
 pub async fn consume(
     guest: &consuming::Guest,
     mut store: impl AsContextMut<Data: Send>,
-    arguments: (&Source, &str, &[u8], &[Packed<Event>], bool),
+    arguments: ConsumeArguments<'_>,
 ) -> Result<Result<consuming::Shaped, Error>> {
     let consume = guest.func_consume().func().typed::<_, (Result<Shaped, Error>,)>(&store)?;
     let (returned,) = consume.call_async(&mut store, arguments).await?;
     let selection =
         |Selection { records, rendered }| consuming::Selection { records: records.0, rendered: rendered.0 };
-    Ok(returned.map(|Shaped { verdicts, rejections, data, records, selections, repaired }| {
+    Ok(returned.map(|Shaped { verdicts, rejections, data, records, selections, repaired, untimed }| {
         let selections = selections.into_iter().map(selection).collect();
-        consuming::Shaped { verdicts, rejections, data, records: records.0, selections, repaired }
+        consuming::Shaped { verdicts, rejections, data, records: records.0, selections, repaired, untimed }
     }))
 }
 
@@ -110,7 +115,7 @@ trait Load: Lift {
 }
 
 const _: () = assert!(
-    Span::SIZE32 == 8 && Event::SIZE32 == 56 && ShapedRecord::SIZE32 == 24 && OutgoingEvent::SIZE32 == 36,
+    Span::SIZE32 == 8 && Event::SIZE32 == 72 && ShapedRecord::SIZE32 == 28 && OutgoingEvent::SIZE32 == 36,
     "the WIT has changed, so the layouts here must too"
 );
 
@@ -127,7 +132,8 @@ impl Store for Event {
         let (body, offset) = (span_word(self.body), span_word(self.offset));
         let (key, metadata) = (span_word(self.partition_key), span_word(self.metadata));
         let (number, time) = (self.sequence_number.cast_unsigned(), self.enqueued_time.cast_unsigned());
-        put(out, [number, time, body, offset, key, metadata, self.body_kind as u64]);
+        let (content_type, encoding) = (span_word(self.content_type), span_word(self.content_encoding));
+        put(out, [number, time, body, offset, key, metadata, content_type, encoding, self.body_kind as u64]);
     }
 }
 
@@ -142,8 +148,8 @@ impl Load for Span {
 impl Load for ShapedRecord {
     #[inline]
     fn load(bytes: &[u8]) -> Result<Self> {
-        let [event, start, length, metadata_start, metadata_length, flags] = take(bytes)?;
-        let [format, is_changed, ..] = flags.to_le_bytes();
+        let [event, start, length, metadata_start, metadata_length, index, flags] = take(bytes)?;
+        let [format, is_changed, is_part, _] = flags.to_le_bytes();
         let format = match format {
             0 => BodyFormat::Json,
             1 => BodyFormat::Text,
@@ -151,7 +157,15 @@ impl Load for ShapedRecord {
             _ => bail!("unexpected discriminant: {format}"),
         };
         let metadata = Span { start: metadata_start, length: metadata_length };
-        Ok(Self { event, body: Span { start, length }, metadata, format, is_changed: is_changed != 0 })
+        Ok(Self {
+            event,
+            body: Span { start, length },
+            metadata,
+            index,
+            format,
+            is_changed: is_changed != 0,
+            is_part: is_part != 0,
+        })
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Global {
     /// The connection to use, when the configuration has several
     #[arg(long, global = true, value_name = "NAME")]
     pub connection: Option<String>,
-    /// The hub, when the connection string does not name one
+    /// The hub, when the connection string does not name one; or the one of `event_hubs` to work on
     #[arg(long, global = true, value_name = "NAME")]
     pub event_hub: Option<String>,
     /// Where checkpoints, dead letters and swapped components are kept [default: .hubcap beside the configuration]
@@ -76,6 +76,8 @@ pub enum Command {
     Call(Call),
     /// Checks the configuration offline, and lists every problem
     Validate(Validate),
+    /// Runs the cases in *.test.toml offline, and shows what differs
+    Test(Test),
     /// Runs pipelines
     Run(Run),
     /// Replaces the connector of the running pipelines, without stopping them
@@ -190,6 +192,8 @@ pub enum Decode {
     Json,
     Text,
     Bytes,
+    /// Container files, which carry their schema
+    Avro,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -216,7 +220,7 @@ pub struct Call {
     /// Parameters as a JSON object
     #[arg(long, value_name = "JSON", conflicts_with = "input")]
     pub params: Option<String>,
-    /// Makes one call per line of this file, each a JSON object of parameters; - is stdin
+    /// Makes one call per row of this file: JSON Lines, a JSON array, or CSV with a header; - is stdin
     #[arg(long, value_name = "FILE")]
     pub input: Option<PathBuf>,
     /// Connects to nothing, and prints the events
@@ -226,9 +230,16 @@ pub struct Call {
 
 #[derive(Args)]
 pub struct Validate {
-    /// Allows secrets that are not set on this machine
+    /// Allows secrets and variables that are not set on this machine
     #[arg(long)]
     pub no_secrets: bool,
+}
+
+#[derive(Args)]
+pub struct Test {
+    /// Files of cases [default: each *.test.toml beside the configuration]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Args, Default)]
@@ -345,6 +356,9 @@ pub enum DeadLetters {
         /// Keys under [pipelines] [default: all]
         #[arg(value_name = "PIPELINE")]
         pipelines: Vec<String>,
+        /// Sends every record of an event that was delivered in part, and not only those that failed
+        #[arg(long)]
+        whole: bool,
     },
 }
 

@@ -1,31 +1,38 @@
 //! Reads a file or stdin in large pieces, and hands each piece on as soon as it arrives.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use hubcap_amqp::table::MAX_EVENT_BYTES;
+use hubcap_config::rows::Layout;
 use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
 use rustix::io::retry_on_intr;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
+use tokio::sync::mpsc;
 
 use crate::failure::{Failure, Outcome};
 use crate::lines::{Piece, Splitter};
 use crate::readiness::is_ready;
 
-pub const TOO_LONG: &str = "the line is longer than the limit of 20 MiB";
+/// How much of an input may be read to tell its layout.
+const HEAD_BYTES: usize = 64 << 10;
 
 pub enum Pieces {
     Given(Option<Piece>),
     Read(Reader),
+    /// From a thread that parses rows.
+    Parsed(mpsc::Receiver<io::Result<Piece>>),
 }
 
 /// It reads on the caller's thread, so the bytes stay in one core's cache.
 pub struct Reader {
     source: OwnedFd,
+    /// What was read before, to tell the layout.
+    head: Vec<u8>,
     splitter: Splitter,
     /// Lines are sent as they are, so nothing else would notice that binary input was cut apart.
     must_be_text: bool,
@@ -39,6 +46,7 @@ impl Pieces {
         match self {
             Self::Given(piece) => Ok(piece.take()),
             Self::Read(reader) => reader.next().await,
+            Self::Parsed(pieces) => pieces.recv().await.transpose(),
         }
     }
 }
@@ -46,8 +54,14 @@ impl Pieces {
 impl Reader {
     async fn next(&mut self) -> io::Result<Option<Piece>> {
         while !self.splitter.has_ended() {
-            self.until_readable().await?;
+            let head = std::mem::take(&mut self.head);
+            if head.is_empty() {
+                self.until_readable().await?;
+            }
             let read = |buffer: &mut Vec<u8>| {
+                if !head.is_empty() {
+                    return buffer.write(&head);
+                }
                 Ok(retry_on_intr(|| rustix::io::read(&self.source, spare_capacity(buffer)))?)
             };
             match self.splitter.fill(read) {
@@ -109,23 +123,46 @@ fn open(path: &Path) -> Outcome<OwnedFd> {
     }
 }
 
-fn read_lines(path: &Path, must_be_text: bool) -> Outcome<Pieces> {
-    Ok(Pieces::Read(Reader {
-        source: open(path)?,
+fn lines_of(source: OwnedFd, head: Vec<u8>, must_be_text: bool) -> Pieces {
+    Pieces::Read(Reader {
+        source,
+        head,
         splitter: Splitter::new(MAX_EVENT_BYTES),
         must_be_text,
         watcher: None,
-    }))
+    })
 }
 
 /// The lines of a file, or of stdin for `-`.
 pub fn read(path: &Path) -> Outcome<Pieces> {
-    read_lines(path, false)
+    Ok(lines_of(open(path)?, Vec::new(), false))
 }
 
 /// Like [`read`], and stops at input that is not text.
 pub fn read_text(path: &Path) -> Outcome<Pieces> {
-    read_lines(path, true)
+    Ok(lines_of(open(path)?, Vec::new(), true))
+}
+
+/// The rows of a file as JSON objects, and the layout that it has. A CSV header names some of the `columns`.
+pub fn read_rows(path: &Path, columns: Vec<String>) -> Outcome<(Layout, Pieces)> {
+    let (file, mut head) = (File::from(open(path)?), Vec::new());
+    let (wanted, mut buffer) = (Vec::from_iter(columns.iter().map(String::as_str)), vec![0; HEAD_BYTES]);
+    let mut layout = path
+        .extension()
+        .filter(|ending| ending.eq_ignore_ascii_case("csv") || ending.eq_ignore_ascii_case("tsv"))
+        .map(|_| Layout::Csv);
+    while layout.is_none() {
+        let count = retry_on_intr(|| rustix::io::read(&file, &mut buffer))
+            .map_err(|error| unreadable(&error.into()))?;
+        head.extend(buffer.iter().take(count));
+        layout = Layout::of(&head, &wanted, count == 0 || head.len() >= HEAD_BYTES);
+    }
+    Ok(match layout {
+        Some(layout @ (Layout::Csv | Layout::Array)) => {
+            (layout, Pieces::Parsed(crate::rows::parse(io::Cursor::new(head).chain(file), layout, columns)))
+        }
+        _ => (Layout::Lines, lines_of(file.into(), head, false)),
+    })
 }
 
 /// All of a file as one piece.
@@ -157,6 +194,8 @@ pub fn hint(first: &Piece) -> &'static str {
     let mut sample = first.lines.iter().take(16).filter_map(|line| first.data.get(line.clone()));
     match sample.all(|line| serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok()) {
         true => "",
-        false => "; --input takes one whole JSON object per line, as `jq -c` writes",
+        false => {
+            "; --input takes CSV with a header, a JSON array, or one whole JSON object per line, as `jq -c` writes"
+        }
     }
 }

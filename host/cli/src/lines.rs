@@ -3,7 +3,8 @@
 use std::io;
 use std::ops::Range;
 
-const READ_BYTES: usize = 128 << 10;
+pub const READ_BYTES: usize = 128 << 10;
+const TOO_LONG: &str = "the line is longer than the limit of 20 MiB";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Whole lines. Blank ones are left out, and still counted.
@@ -14,14 +15,14 @@ pub struct Piece {
     pub lines: Vec<Range<usize>>,
     /// The number of each line, from 1.
     pub numbers: Vec<u64>,
-    /// The number of a line that was past the limit and is not in `data`. It comes before the others.
-    pub too_long: Option<u64>,
+    /// The number of a line that is not in `data`, and why. It comes before the others.
+    pub unusable: Option<(u64, String)>,
 }
 
 impl Piece {
     pub fn of_one(body: impl Into<Vec<u8>>) -> Self {
         let data = body.into();
-        Self { lines: std::iter::once(0..data.len()).collect(), data, numbers: vec![1], too_long: None }
+        Self { lines: std::iter::once(0..data.len()).collect(), data, numbers: vec![1], unusable: None }
     }
 }
 
@@ -83,7 +84,8 @@ impl Splitter {
     }
 
     fn cut(&mut self, data: Vec<u8>, too_long: Option<u64>) -> io::Result<Piece> {
-        let mut piece = Piece { too_long, ..Piece::default() };
+        let mut piece =
+            Piece { unusable: too_long.map(|number| (number, TOO_LONG.into())), ..Piece::default() };
         let mut start = 0;
         if self.lines_read == 0 {
             if matches!(data.as_slice(), [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..]) {
@@ -96,7 +98,7 @@ impl Splitter {
             let line = line.strip_suffix(b"\r").unwrap_or(line);
             self.lines_read += 1;
             if line.len() > self.limit {
-                piece.too_long = Some(self.lines_read);
+                piece.unusable = Some((self.lines_read, TOO_LONG.into()));
             } else if !line.trim_ascii_start().is_empty() {
                 piece.lines.push(start..start + line.len());
                 piece.numbers.push(self.lines_read);
@@ -131,7 +133,7 @@ mod tests {
                     Ok(count)
                 };
                 let Some(piece) = splitter.fill(read).unwrap() else { continue };
-                found.extend(piece.too_long.map(|number| (number, None)));
+                found.extend(piece.unusable.as_ref().map(|&(number, _)| (number, None)));
                 let line = |range: &Range<usize>| Some(String::from_utf8(piece.data[range.clone()].to_vec()).unwrap());
                 found.extend(piece.numbers.iter().copied().zip(piece.lines.iter().map(line)));
             }

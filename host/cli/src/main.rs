@@ -2,6 +2,7 @@
 
 mod allocator;
 mod args;
+mod cases;
 mod commands;
 mod control;
 mod failure;
@@ -9,10 +10,12 @@ mod input;
 mod lines;
 mod listen;
 mod logging;
+mod offline;
 mod output;
 mod preview;
 mod printer;
 mod readiness;
+mod rows;
 mod session;
 mod signals;
 mod stderr;

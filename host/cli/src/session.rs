@@ -20,7 +20,7 @@ pub async fn named_component(host: &Host, name: &Path) -> Outcome<Component> {
 }
 
 impl Global {
-    fn config_file(&self) -> Option<PathBuf> {
+    pub fn config_file(&self) -> Option<PathBuf> {
         let usual = ["hubcap.toml", "hubcap.json"].into_iter().map(PathBuf::from);
         self.config.clone().or_else(|| usual.into_iter().find(|path| path.exists()))
     }
@@ -32,8 +32,20 @@ impl Global {
     }
 
     pub fn read_config(&self) -> Outcome<Config> {
+        self.with_flags(self.config_as_written()?)
+    }
+
+    /// Like [`read_config`](Self::read_config), for a command that can work on one hub of a pipeline.
+    /// It also says whether `--event-hub` is among some `event_hubs`. The flag then only selects, and changes no connection.
+    pub fn read_config_to_select(&self) -> Outcome<(Config, bool)> {
+        let config = self.config_as_written()?;
+        let is_listed = self.event_hub.as_deref().is_some_and(|hub| config.lists_hub(hub));
+        Ok((if is_listed { config } else { self.with_flags(config)? }, is_listed))
+    }
+
+    fn config_as_written(&self) -> Outcome<Config> {
         self.refuse_pasted_secret()?;
-        let mut config = match self.config_file() {
+        Ok(match self.config_file() {
             Some(path) => Config::from_file(path)?,
             None if std::env::var_os(CONNECTION_VARIABLE).is_some() => Config::from_env(CONNECTION_VARIABLE),
             None => {
@@ -41,7 +53,10 @@ impl Global {
                     "there is no hubcap.toml here; name a configuration with --config, or set {CONNECTION_VARIABLE}"
                 )));
             }
-        };
+        })
+    }
+
+    fn with_flags(&self, mut config: Config) -> Outcome<Config> {
         if self.event_hub.is_some() || self.connection.is_some() {
             let label = self.label(&config)?;
             self.event_hub
@@ -111,6 +126,10 @@ impl Global {
     /// What a flag put into the configuration is not in the user's file.
     fn point_at_flag(&self, problem: &mut Problem) {
         let flag = match problem.path.split('.').collect::<Vec<_>>().as_slice() {
+            ["functions", OWN_FUNCTION] => {
+                problem.message = "the connection names no hub".into();
+                "--event-hub".to_owned()
+            }
             ["functions", OWN_FUNCTION, "consumer_group"] => "--group".to_owned(),
             ["functions", OWN_FUNCTION, "properties", ..] => "--property".to_owned(),
             ["functions", OWN_FUNCTION, key] => format!("--{}", key.replace('_', "-")),
@@ -130,13 +149,9 @@ impl Global {
         (problem.file, problem.line, problem.path) = (flag, None, String::new());
     }
 
-    pub async fn load(&self) -> Outcome<Connector> {
-        self.load_config(self.read_config()?).await
-    }
-
     /// Loads the configuration with one more function, on the chosen connection.
     pub async fn load_with(&self, function: impl FnOnce(Common) -> Function) -> Outcome<Connector> {
-        let mut config = self.read_config()?;
+        let mut config = self.read_config()?.without_delivery();
         let common = Common { connection: Some(self.label(&config)?), ..Common::default() };
         config.set_function(OWN_FUNCTION, &function(common));
         self.load_config(config).await

@@ -14,7 +14,7 @@ use crate::connection::Connection;
 use crate::rate_limit::RateLimit;
 use crate::{Endpoint, Error, ErrorKind, TokenSource};
 
-/// The service allows fifty `$management` reads a second. Reads of the hub have their own part, so
+/// The service allows fifty `$management` reads a second for a hub. Reads of the hub have their own part, so
 /// that they never wait behind those of a wide hub's partitions.
 const PARTITION_READS_PER_SECOND: usize = 40;
 const HUB_READS_PER_SECOND: usize = 9;
@@ -71,8 +71,9 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     options: ClientOptions,
-    counters: Counters,
-    line: Mutex<Line>,
+    /// These two are the connection's, which the clients of other hubs may share.
+    counters: Arc<Counters>,
+    line: Arc<Mutex<Line>>,
     partition_reads: RateLimit,
     hub_reads: RateLimit,
     overflowed: parking_lot::Mutex<HashMap<String, usize>>,
@@ -94,10 +95,20 @@ impl Client {
             Duration::from_millis(reconnect.backoff_limit_ms),
         );
         let line = Line { connection: None, failure: None, not_before: Instant::now(), backoff };
+        Self::on(options, Arc::default(), Arc::new(line.into()))
+    }
+
+    /// A client for another hub of the namespace, over the same connection.
+    pub fn for_hub(&self, hub: &str) -> Self {
+        let options = ClientOptions { hub: hub.to_owned(), ..self.0.options.clone() };
+        Self::on(options, self.0.counters.clone(), self.0.line.clone())
+    }
+
+    fn on(options: ClientOptions, counters: Arc<Counters>, line: Arc<Mutex<Line>>) -> Self {
         Self(Arc::new(Shared {
             options,
-            counters: Counters::default(),
-            line: line.into(),
+            counters,
+            line,
             partition_reads: RateLimit::per_second(PARTITION_READS_PER_SECOND),
             hub_reads: RateLimit::per_second(HUB_READS_PER_SECOND),
             overflowed: Default::default(),

@@ -144,7 +144,10 @@ impl Error {
     }
 }
 
-fn read_condition(field: Value<'_>) -> Result<Option<(Cow<'_, str>, Cow<'_, str>)>, Malformed> {
+/// An error's name and description.
+type Condition<'a> = (Cow<'a, str>, Cow<'a, str>);
+
+fn read_condition(field: Value<'_>) -> Result<Option<Condition<'_>>, Malformed> {
     let Value::Described(mut described) = field else { return Ok(None) };
     described.skip()?;
     let mut fields = described.list()?;

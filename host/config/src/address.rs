@@ -12,7 +12,7 @@ pub struct HubAddress {
     pub namespace: Endpoint,
     /// Where the socket goes in place of the namespace.
     pub custom_endpoint: Option<Endpoint>,
-    /// The hub's name.
+    /// The hub's name, or no text if only functions name hubs for this connection.
     pub hub: String,
     /// Off only for an emulator.
     pub tls: bool,
@@ -48,7 +48,7 @@ impl HubAddress {
                 .as_deref()
                 .map(|text| endpoint("custom_endpoint", text))
                 .transpose()?,
-            hub: hub.ok_or("no hub is named: set event_hub, or add EntityPath to the connection string")?,
+            hub: hub.unwrap_or_default(),
             tls: !connection_string.as_ref().is_some_and(|parsed| parsed.emulator),
             transport: transport(connection, connection_string.as_ref())?,
             connection_string,

@@ -1,5 +1,6 @@
 //! A configuration that has been parsed and not yet judged.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use hubcap_settings::{Catalog, Destination, Function, Identity, Secret, Settings};
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::redact::{self, Redacted, Unset};
 use crate::source::SourceFile;
-use crate::{Policy, Problem, Problems, reach, rules, usable};
+use crate::{Policy, Problem, Problems, reach, rules, usable, variables};
 
 /// The largest configuration or policy.
 pub const MAX_CONFIG_BYTES: usize = 1 << 20;
@@ -19,6 +20,9 @@ pub struct Config {
     value: Value,
     path: Option<PathBuf>,
     base: PathBuf,
+    /// Set if nothing is to be reached, with values for variables.
+    offline: Option<HashMap<String, String>>,
+    delivers: bool,
 }
 
 impl std::fmt::Debug for Config {
@@ -32,19 +36,40 @@ impl Config {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Problems> {
         let (source, path) = (SourceFile::read(path.as_ref())?, path.as_ref());
         let base = path.parent().map(Path::to_path_buf).unwrap_or_default();
-        Ok(Self { value: source.parse()?, source, path: Some(path.to_owned()), base })
+        Ok(Self {
+            value: source.parse()?,
+            source,
+            path: Some(path.to_owned()),
+            base,
+            offline: None,
+            delivers: true,
+        })
     }
 
     /// Reads text. Paths in it are relative to the working folder.
     pub fn parse(text: &str) -> Result<Self, Problems> {
         let source = SourceFile::new("configuration", text)?;
-        Ok(Self { value: source.parse()?, source, path: None, base: PathBuf::new() })
+        Ok(Self {
+            value: source.parse()?,
+            source,
+            path: None,
+            base: PathBuf::new(),
+            offline: None,
+            delivers: true,
+        })
     }
 
     /// A configuration of one connection, named `default`, whose connection string is in `variable`.
     pub fn from_env(variable: &str) -> Self {
         let value = json!({ "connections": { "default": { "connection_string": { "env": variable } } } });
-        Self { source: SourceFile::empty(variable), value, path: None, base: PathBuf::new() }
+        Self {
+            source: SourceFile::empty(variable),
+            value,
+            path: None,
+            base: PathBuf::new(),
+            offline: None,
+            delivers: true,
+        }
     }
 
     /// The file that it was read from.
@@ -61,6 +86,46 @@ impl Config {
     pub fn connection_labels(&self) -> Vec<&str> {
         let connections = self.value.get("connections").and_then(Value::as_object);
         connections.into_iter().flat_map(|table| table.keys()).map(String::as_str).collect()
+    }
+
+    /// Whether any function has `hub` among its `event_hubs`.
+    pub fn lists_hub(&self, hub: &str) -> bool {
+        let functions = self
+            .value
+            .get("functions")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flat_map(|table| table.values());
+        let mut listed = functions.filter_map(|function| function.get("event_hubs")?.as_array()).flatten();
+        listed.any(|name| name.as_str().is_none_or(|name| name.eq_ignore_ascii_case(hub)))
+    }
+
+    /// Makes it a configuration for tests and dry runs. The clock stands still, no registry is asked, and a
+    /// variable that is not set gets a placeholder. `variables` win over the environment, also for secrets.
+    #[must_use]
+    pub fn offline(self, variables: HashMap<String, String>) -> Self {
+        Self { offline: Some(variables), ..self }
+    }
+
+    /// For a caller who opens none of its destinations, so that their variables need not be set.
+    #[must_use]
+    pub fn without_delivery(self) -> Self {
+        Self { delivers: false, ..self }
+    }
+
+    /// Whether it is [`offline`](Self::offline).
+    pub fn is_offline(&self) -> bool {
+        self.offline.is_some()
+    }
+
+    /// It with its variables filled in, what is wrong with those, and the paths of the settings that got a placeholder.
+    pub fn resolved(&self, policy: &Policy) -> (Self, Vec<Problem>, Vec<Vec<String>>) {
+        let resolved = variables::resolve(&self.value, policy, self.offline.as_ref(), self.delivers);
+        (
+            Self { value: resolved.value, ..self.clone() },
+            self.locate(resolved.findings),
+            resolved.placeholders,
+        )
     }
 
     /// Adds a function, or replaces the one of that name.
@@ -150,6 +215,14 @@ fn anchor(settings: &mut Settings, base: &Path) {
         identity(&mut connection.identity);
         identity(&mut connection.checkpoint.identity);
         path(connection.ca_file.as_mut());
+    }
+    settings.hash_keys.values_mut().for_each(|key| secret(Some(key)));
+    settings.lookups.values_mut().for_each(|lookup| path(Some(&mut lookup.path)));
+    for function in settings.functions.values_mut() {
+        if let Function::Consume(consume) = function {
+            path(consume.avro_schema.as_mut());
+            secret(consume.schema_registry_auth.as_mut());
+        }
     }
     for destination in settings.destinations.values_mut() {
         match destination {

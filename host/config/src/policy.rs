@@ -20,8 +20,10 @@ pub struct Policy {
     pub hosts: Vec<HostPattern>,
     /// Folders that destinations may write below.
     pub write_dirs: Vec<PathBuf>,
-    /// Folders that a `ca_file` may be read from.
+    /// Folders that a `ca_file`, a look-up table or an Avro schema may be read from.
     pub read_dirs: Vec<PathBuf>,
+    /// Environment variables that settings may come from. The configuration's author can learn their values.
+    pub variables: Vec<String>,
     /// Hosts that may be sent a token of this machine's own identity. A wildcard grants nothing here.
     pub identity_hosts: Vec<HostPattern>,
     /// Where a component may call through wasi:http.
@@ -39,6 +41,8 @@ pub struct Policy {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SecretGrant {
+    /// A hash key goes nowhere, and needs none.
+    #[serde(default)]
     hosts: Vec<HostPattern>,
 }
 
@@ -137,7 +141,16 @@ impl Policy {
         Network::new(Arc::new(GuardedResolver { inner: resolver, granted, key: "component_http" }))
     }
 
-    pub(crate) fn may_read(&self, secret: &Secret) -> bool {
+    pub(crate) fn may_read_file(&self, path: &Path) -> bool {
+        self.trusts_configuration || paths::is_inside(path, &self.read_dirs)
+    }
+
+    pub(crate) fn may_read_variable(&self, name: &str) -> bool {
+        self.trusts_configuration || self.variables.iter().any(|granted| granted == name)
+    }
+
+    /// Whether the configuration may use `secret` at all.
+    pub fn may_read(&self, secret: &Secret) -> bool {
         self.trusts_configuration || matches!(secret, Secret::Text(_)) || self.hosts_for(secret).is_some()
     }
 

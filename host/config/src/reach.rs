@@ -3,17 +3,15 @@
 use std::path::Path;
 
 use hubcap_settings::{
-    Auth, Catalog, Connection, Destination, Iceberg, Identity, Runtime, Secret, Settings, StoreKind,
+    Auth, Catalog, Connection, Consume, Destination, Function, Iceberg, Identity, RegistryType, Runtime,
+    Secret, Settings, StoreKind,
 };
 use secrecy::ExposeSecret;
 use url::Url;
 
-use crate::{HubAddress, Policy, REFUSED, paths};
+use crate::{Finding, HubAddress, Policy, REFUSED, paths};
 
-/// A path into the configuration, what was refused, and the line of policy that would allow it.
-type Refusal = (Vec<String>, String, String);
-
-pub(crate) fn refusals(settings: &Settings, policy: &Policy) -> Vec<Refusal> {
+pub(crate) fn refusals(settings: &Settings, policy: &Policy) -> Vec<Finding> {
     let mut check =
         Check { policy, entry: Vec::new(), proxy: None, has_own_roots: false, refusals: Vec::new() };
     if policy.is_trusted() {
@@ -25,6 +23,23 @@ pub(crate) fn refusals(settings: &Settings, policy: &Policy) -> Vec<Refusal> {
     }
     for (name, destination) in &settings.destinations {
         check.destination(name, destination);
+    }
+    for (name, function) in &settings.functions {
+        if let (Function::Consume(consume), Some((label, connection))) =
+            (function, settings.connection(function.common().connection.as_deref()))
+        {
+            check.schemas(name, consume, label, connection);
+        }
+    }
+    for (name, lookup) in &settings.lookups {
+        check.enter("lookups", name, None, None);
+        check.reads("path", &lookup.path);
+    }
+    for (name, key) in &settings.hash_keys {
+        check.enter("hash_keys", name, None, None);
+        if !policy.may_read(key) {
+            check.refuse("", format!("reading {key:?} is not granted"), secret_line(key, None));
+        }
     }
     // A budget that was left at its default is cut to the limit instead.
     let budget_mb = settings.runtime.memory_budget_mb;
@@ -74,7 +89,7 @@ struct Check<'a> {
     entry: Vec<String>,
     proxy: Option<Peer>,
     has_own_roots: bool,
-    refusals: Vec<Refusal>,
+    refusals: Vec<Finding>,
 }
 
 impl Check<'_> {
@@ -83,13 +98,36 @@ impl Check<'_> {
         (self.proxy, self.has_own_roots) = (None, false);
         self.proxy = proxy.and_then(|proxy| self.host_in_secret("proxy", proxy, || Peer::in_secret(proxy)));
         self.has_own_roots = ca_file.is_some();
-        if let Some(file) = ca_file.filter(|file| !paths::is_inside(file, &self.policy.read_dirs)) {
+        ca_file.into_iter().for_each(|file| self.reads("ca_file", file));
+    }
+
+    fn reads(&mut self, key: &str, file: &Path) {
+        if !self.policy.may_read_file(file) {
             self.refuse(
-                "ca_file",
+                key,
                 format!("reading {} is not granted", file.display()),
                 folder_line("read_dirs", file),
             );
         }
+    }
+
+    /// A registry is reached as the function's connection is, through its proxy and with its identity.
+    fn schemas(&mut self, name: &str, function: &Consume, label: &str, connection: &Connection) {
+        // What is wrong with the connection itself is said once, in its own place.
+        let known = self.refusals.len();
+        self.enter("connections", label, connection.proxy.as_ref(), connection.ca_file.as_deref());
+        self.refusals.truncate(known);
+        self.entry = vec!["functions".into(), name.into()];
+        function.avro_schema.iter().for_each(|file| self.reads("avro_schema", file));
+        let Some(registry) = function.schema_registry.as_deref().map(Peer::parse) else { return };
+        if function.registry_type() == Some(RegistryType::Azure) {
+            return self.signed_in("schema_registry", "schema_registry.", &connection.identity, registry);
+        }
+        let registry = self.host("schema_registry", registry);
+        function
+            .schema_registry_auth
+            .iter()
+            .for_each(|secret| self.secret("schema_registry_auth", secret, registry.as_ref()));
     }
 
     fn connection(&mut self, connection: &Connection) {
@@ -247,7 +285,11 @@ impl Check<'_> {
     fn may_read(&mut self, key: &str, secret: &Secret) -> bool {
         let granted = self.policy.may_read(secret);
         if !granted {
-            self.refuse(key, format!("reading {secret:?} is not granted"), secret_line(secret, "HOST:PORT"));
+            self.refuse(
+                key,
+                format!("reading {secret:?} is not granted"),
+                secret_line(secret, Some("HOST:PORT")),
+            );
         }
         granted
     }
@@ -261,7 +303,7 @@ impl Check<'_> {
                 self.refuse(
                     key,
                     format!("{secret:?} may not be sent to {peer}"),
-                    secret_line(secret, &peer.to_string()),
+                    secret_line(secret, Some(&peer.to_string())),
                 );
             }
         }
@@ -287,13 +329,21 @@ impl Check<'_> {
     }
 
     fn refuse(&mut self, key: &str, message: String, line: String) {
-        let fix = format!("to allow it, add this to the policy:\n{line}").replace('\n', "\n    ");
-        self.refusals.push((self.path(key), format!("{REFUSED}: {message}"), fix));
+        let (message, fix) = refusal(&message, &line);
+        self.refusals.push((self.path(key), message, fix));
     }
 
     fn path(&self, key: &str) -> Vec<String> {
-        self.entry.iter().cloned().chain(key.split('.').map(str::to_owned)).collect()
+        self.entry.iter().cloned().chain(key.split_terminator('.').map(str::to_owned)).collect()
     }
+}
+
+/// The message and fix for something that this `line` of policy would allow.
+pub(crate) fn refusal(message: &str, line: &str) -> (String, String) {
+    (
+        format!("{REFUSED}: {message}"),
+        format!("to allow it, add this to the policy:\n{line}").replace('\n', "\n    "),
+    )
 }
 
 fn real(path: &Path) -> std::path::PathBuf {
@@ -304,11 +354,11 @@ fn folder_line(key: &str, file: &Path) -> String {
     format!("{key} = [{:?}]", real(file).parent().unwrap_or(file))
 }
 
-fn secret_line(secret: &Secret, host: &str) -> String {
+fn secret_line(secret: &Secret, host: Option<&str>) -> String {
     let name = match secret {
         Secret::Env { env } => env.clone(),
         Secret::File { file } => format!("{:?}", real(file)),
         Secret::Text(_) => String::new(),
     };
-    format!("[secrets.{name}]\nhosts = [\"{host}\"]")
+    format!("[secrets.{name}]\nhosts = {:?}", host.as_slice())
 }

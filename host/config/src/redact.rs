@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::config::anchor_secret;
+use crate::shapes::{Holds, gather_shapes, item_schema, member_schema};
 use crate::{Policy, SecretFacts};
 
 /// A configuration with no secrets in it.
@@ -66,7 +67,7 @@ impl Walk<'_> {
                 table.iter().map(copy_member).collect()
             }
             Value::Array(items) => {
-                let schema = shapes.iter().find_map(|shape| shape.get("items").or(anything_under(shape)));
+                let schema = item_schema(&shapes);
                 let copy_item = |(index, item): (usize, &Value)| {
                     self.path.push(index.to_string());
                     let copy = schema.map_or(Value::Null, |schema| self.copy(item, schema));
@@ -87,7 +88,10 @@ impl Walk<'_> {
     fn facts(&self, value: &Value) -> SecretFacts {
         let mut facts = SecretFacts { path: self.path.clone(), ..SecretFacts::default() };
         let Ok(mut secret) = Secret::deserialize(value) else {
-            facts.problem = Some(r#"a secret is text, { env = "NAME" } or { file = "path" }"#.into());
+            facts.problem = Some(match value.get("default") {
+                Some(_) => "a secret takes no `default`".into(),
+                None => r#"a secret is text, { env = "NAME" } or { file = "path" }"#.into(),
+            });
             return facts;
         };
         let is_certificate = self.path.last().is_some_and(|key| key == "client_certificate");
@@ -133,9 +137,13 @@ impl Walk<'_> {
     }
 }
 
-fn holds_key(text: &str) -> bool {
+pub(crate) fn holds_key(text: &str) -> bool {
     let text = text.to_lowercase();
     ["sharedaccesskey=", "accountkey=", "sharedaccesssignature"].iter().any(|key| text.contains(key))
+}
+
+pub(crate) fn is_variable_name(name: &str) -> bool {
+    name.chars().all(|letter| letter.is_alphanumeric() || "_-.".contains(letter))
 }
 
 /// An error would quote such a name, as when a tool has expanded `{ env = "${KEY}" }`.
@@ -144,54 +152,9 @@ fn is_secret_in_place_of_name(secret: &Secret) -> bool {
     const LONGEST_PATH: usize = 1024;
     match secret {
         Secret::Text(_) => false,
-        Secret::Env { env } => !env.chars().all(|letter| letter.is_alphanumeric() || "_-.".contains(letter)),
+        Secret::Env { env } => !is_variable_name(env),
         Secret::File { file } => file.as_os_str().len() > LONGEST_PATH || holds_key(&file.to_string_lossy()),
     }
-}
-
-#[derive(PartialEq)]
-enum Holds {
-    Secret,
-    Plain,
-}
-
-/// Follows references and unions down to the schemas that a value may match.
-fn gather_shapes(schema: &'static Value, shapes: &mut Vec<&'static Value>) -> Holds {
-    let reference = schema.get("$ref").and_then(Value::as_str);
-    if reference == Some("#/$defs/Secret") {
-        return Holds::Secret;
-    }
-    shapes.push(schema);
-    let referred = reference.and_then(|reference| check::schema().pointer(reference.trim_start_matches('#')));
-    let alternatives =
-        ["anyOf", "oneOf"].into_iter().filter_map(|union| schema.get(union)?.as_array()).flatten();
-    let mut inner = referred.into_iter().chain(alternatives);
-    if inner.any(|schema| gather_shapes(schema, shapes) == Holds::Secret) {
-        Holds::Secret
-    } else {
-        Holds::Plain
-    }
-}
-
-fn member_schema(shapes: &[&'static Value], tag: Option<&Value>, key: &str) -> Option<&'static Value> {
-    shapes.iter().find_map(|shape| {
-        let other_variant = shape.pointer("/properties/type/const").is_some_and(|kind| Some(kind) != tag);
-        if other_variant && key != "type" {
-            return None;
-        }
-        let named = shape.get("properties").and_then(|properties| properties.get(key));
-        let other = shape.get("additionalProperties").filter(|schema| schema.as_bool() != Some(false));
-        named.or(other).or(anything_under(shape))
-    })
-}
-
-/// The schema of whatever a value of no particular shape holds.
-fn anything_under(shape: &Value) -> Option<&'static Value> {
-    static ANYTHING: Value = Value::Bool(true);
-    ["type", "$ref", "anyOf", "oneOf", "enum"]
-        .iter()
-        .all(|rule| shape.get(rule).is_none())
-        .then_some(&ANYTHING)
 }
 
 #[cfg(test)]

@@ -14,6 +14,12 @@ pub(crate) fn problems(settings: &Settings, reads_files: bool) -> Vec<(Vec<Strin
     if settings.connections.is_empty() {
         report(&[], "there are no connections".into(), "add a [connections.NAME] table");
     }
+    for name in settings.functions.keys() {
+        let with_registry = settings.consume(name).filter(|function| function.schema_registry.is_some());
+        if let Some(Err(error)) = with_registry.map(hubcap_azure::registry::address) {
+            report(&["functions", name, "schema_registry"], error.to_string(), "use an https address");
+        }
+    }
     let mut ca_files = Vec::new();
     for (label, connection) in &settings.connections {
         let addresses = [

@@ -1,6 +1,6 @@
 //! The service's limits per second.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -10,15 +10,17 @@ const BYTES_PER_UNIT: f64 = 1e6;
 const EVENTS_PER_UNIT: f64 = 1e3;
 const SECOND: Duration = Duration::from_secs(1);
 
-/// When the `$management` reads of the last second came.
+/// When the `$management` reads of the last second came, for each hub.
 #[derive(Debug, Default)]
-pub(crate) struct RecentReads(VecDeque<Instant>);
+pub(crate) struct RecentReads(HashMap<String, VecDeque<Instant>>);
 
 impl RecentReads {
-    pub fn admit(&mut self, now: Instant) -> bool {
-        while self.0.pop_front_if(|time| now - *time >= SECOND).is_some() {}
-        let has_room = self.0.len() < MANAGEMENT_READS_PER_SECOND;
-        self.0.extend(has_room.then_some(now));
+    pub fn admit(&mut self, hub: &str, now: Instant) -> bool {
+        self.0.retain(|_, times| times.back().is_some_and(|time| now - *time < SECOND));
+        let times = self.0.entry(hub.to_lowercase()).or_default();
+        while times.pop_front_if(|time| now - *time >= SECOND).is_some() {}
+        let has_room = times.len() < MANAGEMENT_READS_PER_SECOND;
+        times.extend(has_room.then_some(now));
         has_room
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use hubcap_processor::{Delivery, Destination, DestinationMap, Stream, Writer};
+use futures_util::future::{join_all, try_join_all};
+use hubcap_processor::{Delivery, Destination, DestinationMap, PartitionContext, Stream, Writer};
 use tokio::sync::mpsc;
 
 use crate::{Connector, ConsumeOptions, Consumer, Error, Event, Format, Reason, Source};
@@ -10,6 +11,8 @@ use crate::{Connector, ConsumeOptions, Consumer, Error, Event, Format, Reason, S
 /// The batches of every partition that this instance owns. Each partition's come in order.
 pub struct Batches {
     consumer: Consumer,
+    /// Those of the second and later `event_hubs`.
+    others: Vec<Consumer>,
     batches: mpsc::UnboundedReceiver<Batch>,
     _function: Arc<String>,
 }
@@ -20,7 +23,7 @@ pub struct Batches {
 /// acknowledged event. Reading slows down while batches are held.
 #[must_use = "a batch that is not acknowledged is delivered again"]
 pub struct Batch {
-    partition: Arc<str>,
+    context: Arc<PartitionContext>,
     delivery: Delivery,
 }
 
@@ -39,15 +42,18 @@ impl Connector {
     ) -> Result<Batches, Error> {
         let (sender, batches) = mpsc::unbounded_channel();
         let caller =
-            ToCaller { batches: sender, partition: "".into(), window_bytes: options.unacknowledged_bytes };
+            ToCaller { batches: sender, context: Arc::default(), window_bytes: options.unacknowledged_bytes };
         let destinations =
             DestinationMap::from([(function.to_owned(), Arc::new(caller) as Arc<dyn Destination>)]);
-        let consumer =
-            self.consumer(Source::Function(function.to_owned(), format), Arc::new(destinations), options)?;
+        let sources = Source::Function(function.to_owned(), format).by_hub(&self.settings());
+        let start = |source| self.consumer(source, Arc::new(destinations.clone()), options.clone());
+        let mut others: Vec<_> = sources.into_iter().map(start).collect::<Result<_, _>>()?;
+        // A configuration with an empty `event_hubs` is refused.
+        let consumer = others.remove(0);
         let (function, mut streams) = (Arc::new(function.to_owned()), self.0.streams.lock());
         streams.retain(|stream| stream.strong_count() > 0);
         streams.push(Arc::downgrade(&function));
-        Ok(Batches { consumer, batches, _function: function })
+        Ok(Batches { consumer, others, batches, _function: function })
     }
 }
 
@@ -63,28 +69,41 @@ impl Batches {
                         return Ok(Some(batch));
                     }
                 }
-                outcome = self.consumer.finished() => return outcome.map(|()| None),
+                outcome = try_join_all(self.others.iter().chain([&self.consumer]).map(Consumer::finished)) => {
+                    return outcome.map(|_| None);
+                }
             }
         }
     }
 
-    /// The consumer behind it, for its status.
+    /// The consumer behind it, for its status. With `event_hubs`, it is that of the first hub.
     pub fn consumer(&self) -> &Consumer {
         &self.consumer
     }
 
+    /// The consumer of each hub.
+    pub fn consumers(&self) -> impl Iterator<Item = &Consumer> {
+        std::iter::once(&self.consumer).chain(&self.others)
+    }
+
     /// Stops, writes the checkpoints of what was acknowledged, and releases the partitions.
     pub async fn close(self) -> Result<(), Error> {
-        self.consumer.stop();
+        let consumers: Vec<_> = self.consumers().cloned().collect();
+        consumers.iter().for_each(Consumer::stop);
         drop(self.batches);
-        self.consumer.finished().await
+        join_all(consumers.iter().map(Consumer::finished)).await.into_iter().collect()
     }
 }
 
 impl Batch {
+    /// The hub's name.
+    pub fn event_hub(&self) -> &str {
+        &self.context.scope.hub
+    }
+
     /// The partition's id.
     pub fn partition_id(&self) -> &str {
-        &self.partition
+        &self.context.partition
     }
 
     /// Each record, in the format that was asked for. A JSON record ends in a line feed.
@@ -125,12 +144,12 @@ impl Batch {
 struct ToCaller {
     batches: mpsc::UnboundedSender<Batch>,
     window_bytes: usize,
-    partition: Arc<str>,
+    context: Arc<PartitionContext>,
 }
 
 impl Destination for ToCaller {
     fn writer(&self, stream: Stream) -> Box<dyn Writer> {
-        Box::new(Self { batches: self.batches.clone(), partition: stream.context.partition.into(), ..*self })
+        Box::new(Self { batches: self.batches.clone(), context: stream.context.into(), ..*self })
     }
 
     fn window_bytes(&self) -> usize {
@@ -140,6 +159,6 @@ impl Destination for ToCaller {
 
 impl Writer for ToCaller {
     fn write(&mut self, delivery: Delivery) {
-        let _ = self.batches.send(Batch { partition: self.partition.clone(), delivery });
+        let _ = self.batches.send(Batch { context: self.context.clone(), delivery });
     }
 }

@@ -57,6 +57,7 @@ impl Connector {
         };
         let (connector, source) = (self.clone(), Arc::new(source));
         Ok(Consumer::start(ConsumerParts {
+            has_siblings: source.hub().is_some(),
             source: Arc::new(EventHub { client: hub.client.clone(), options: receive }),
             transform: Arc::new(Sandboxed { connector: connector.clone(), source: source.clone() }),
             destinations,
@@ -92,7 +93,7 @@ impl Connector {
         partition: &str,
         events: &EventBatch,
     ) -> Result<Shaped, Error> {
-        Shaping { source, partition, events }.preview(&self.version()).await
+        Shaping { source, partition, events, only_records: &[] }.preview(&self.version()).await
     }
 
     /// Shapes `events` as `source` would, with nothing sent, delivered or committed.
@@ -102,9 +103,26 @@ impl Connector {
         partition: &str,
         events: &EventBatch,
     ) -> Result<Vec<Shaped>, Error> {
+        self.shape_records(source, partition, events, &[]).await
+    }
+
+    /// Stands for the settings that decide which record of an event has which index.
+    pub fn record_numbering(&self, source: &Source) -> String {
+        self.version().record_numbering(source)
+    }
+
+    /// Like [`shape`](Self::shape), for those records of one event whose indexes are in `only_records`, in order.
+    pub async fn shape_records(
+        &self,
+        source: &Source,
+        partition: &str,
+        events: &EventBatch,
+        only_records: &[u32],
+    ) -> Result<Vec<Shaped>, Error> {
         let version = self.version();
         self.enabled(&version, source.function(&version.settings)?)?;
-        let (shaping, mut splitter) = (Shaping { source, partition, events }, Splitter::default());
+        let (shaping, mut splitter) =
+            (Shaping { source, partition, events, only_records }, Splitter::default());
         let (mut rest, mut parts) = (0..events.len(), Vec::new());
         while !rest.is_empty() {
             parts.push(splitter.next(&self.0.history, &shaping, &mut rest).await?);
@@ -118,10 +136,17 @@ impl Connector {
 
     pub(crate) fn reading_in(&self, version: &Version, source: &Source) -> Result<Reading, Error> {
         let name = source.function(&version.settings)?;
-        let (Function::Consume(function), label) = self.enabled(version, name)? else {
+        let (Function::Consume(function), _) = self.enabled(version, name)? else {
             return Err(Error::invalid(format!("function '{name}' is not of type consume")));
         };
-        let hub = version.hub(label)?;
+        let listed = function.event_hubs();
+        if source.hub().map_or(!listed.is_empty(), |hub| listed.iter().all(|known| known != hub)) {
+            return Err(Error::invalid(format!(
+                "'{}' must be one of the hubs of function '{name}'; see `Source::by_hub`",
+                source.id()
+            )));
+        }
+        let hub = version.hub_of(source)?;
         let scope = Scope {
             host: hub.client.options().namespace.host.clone(),
             hub: hub.client.options().hub.clone(),
@@ -167,7 +192,8 @@ impl Shaper for PartitionShaper {
     }
 
     async fn shape(&mut self, events: &EventBatch, mut range: Range<usize>) -> Result<Shaped, Error> {
-        let shaping = Shaping { source: &self.of.source, partition: &self.partition, events };
+        let shaping =
+            Shaping { source: &self.of.source, partition: &self.partition, events, only_records: &[] };
         self.splitter.next(&self.of.connector.0.history, &shaping, &mut range).await
     }
 }

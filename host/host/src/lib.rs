@@ -49,8 +49,8 @@ pub use hubcap_processor::{
     ProblemStatus, Rejection, Shaped, StartPosition, Totals,
 };
 pub use hubcap_sandbox::{
-    Calls, Change, Component, ComponentInfo, Format, Hub, Hubcap, HubcapCtx, HubcapCtxBuilder, Rendered,
-    Source, Versions, add_to_linker,
+    Calls, Change, Component, ComponentInfo, Format, Hub, Hubcap, HubcapCtx, HubcapCtxBuilder,
+    OFFLINE_TIME_MILLIS, Rendered, Source, Versions, add_to_linker,
 };
 pub use samples::Sample;
 pub use sending::Sender;

@@ -29,7 +29,7 @@ impl StoreOpener for StateOpener {
         let store = open(&reading, &sets, info.created_at, Access::Exclusive).await?;
         let unclaimed = sets.unclaimed(info.created_at, is_blob(&reading));
         self.connector.warn_of_hidden_dead_letters(&self.source, &*store, &unclaimed).await?;
-        check_start(&reading, &*store, info, &unclaimed).await?;
+        check_start(&reading, self.source.hub().is_some(), &*store, info, &unclaimed).await?;
         Ok(store)
     }
 }
@@ -98,7 +98,7 @@ impl Connector {
     async fn sets(&self, source: &Source, former: Option<&str>) -> Result<Sets, Error> {
         let mut readers = self.readers(source);
         readers.retain(|name| Some(name.as_str()) != former);
-        let (settings, is_function) = (self.settings(), matches!(source, Source::Function(..)));
+        let (settings, is_function) = (self.settings(), !source.is_pipeline());
         let targets = if is_function { Vec::new() } else { settings.all_targets(source.name()) };
         let destinations =
             targets.into_iter().map(|name| json!([name, settings.destinations.get(name)])).collect();
@@ -107,9 +107,9 @@ impl Connector {
     }
 
     fn readers(&self, source: &Source) -> Vec<String> {
-        match source {
-            Source::Pipeline(_) => self.settings().pipelines.keys().cloned().collect(),
-            Source::Function(..) => self.settings().functions.keys().cloned().collect(),
+        match source.is_pipeline() {
+            true => self.settings().pipelines.keys().cloned().collect(),
+            false => self.settings().functions.keys().cloned().collect(),
         }
     }
 }
@@ -123,6 +123,7 @@ fn short_name<'a>(left: &'a Unclaimed, all: &[Unclaimed]) -> &'a str {
 /// Refuses a first start that would pass events which an unclaimed set has not reached.
 async fn check_start(
     reading: &Reading,
+    has_siblings: bool,
     store: &dyn Store,
     info: &HubInfo,
     unclaimed: &[Unclaimed],
@@ -147,9 +148,10 @@ async fn check_start(
                     "'{pipeline}' has no checkpoints, and its start_position would skip {skipped} events of partition \
                      {id} that '{}' has not read, by its checkpoints in {}. To go on from those, run \
                      `hubcap checkpoints move {former} {pipeline}`. To skip the events, run \
-                     `hubcap checkpoints reset {pipeline} --to {start}`, or remove that folder",
+                     `hubcap checkpoints reset {} --to {start}`, or remove that folder",
                     left.pipeline,
-                    left.set.place()
+                    left.set.place(),
+                    scope.selector(has_siblings)
                 )));
             }
         }

@@ -35,11 +35,14 @@ impl Candidate {
         self.version.hub(label)
     }
 
-    /// Whether it is a reload of the configuration that already runs.
+    /// Fails if any of its `hash_keys` could not be read, which would pause the first record that needs it.
+    pub fn check_hash_keys(&self) -> Result<(), Error> {
+        self.version.check_hash_keys()
+    }
+
+    /// Whether it is a reload of the configuration that already runs, with the same look-up tables, schemas and keys.
     pub fn changes_nothing(&self) -> bool {
-        self.has_new_config
-            && !self.has_new_component
-            && self.version.config.means_the_same(&self.base.config)
+        self.has_new_config && !self.has_new_component && self.version.means_the_same(&self.base)
     }
 }
 
@@ -195,10 +198,15 @@ impl Connector {
         let streams: Vec<_> = self.0.streams.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
         for function in streams {
             let source = Source::Function(function.to_string(), Format::default());
-            let reads = |version| {
-                self.reading_in(version, &source)
-                    .ok()
-                    .map(|reading| (Arc::as_ptr(&reading.hub), reading.scope))
+            let reads = |version: &Version| {
+                let readings = source
+                    .clone()
+                    .by_hub(&version.settings)
+                    .into_iter()
+                    .map(|source| self.reading_in(version, &source).ok());
+                readings
+                    .map(|reading| reading.map(|reading| (Arc::as_ptr(&reading.hub), reading.scope)))
+                    .collect::<Vec<_>>()
             };
             if reads(old) != reads(new) {
                 return Err(Error::invalid(format!(

@@ -42,8 +42,12 @@ impl Connector {
     pub async fn compare(&self, candidate: &Candidate) -> Comparison {
         let (running, mut comparison) = (self.version(), Comparison::default());
         for sample in self.0.samples.recent() {
-            let shaping =
-                Shaping { source: &sample.source, partition: &sample.partition, events: &sample.events };
+            let shaping = Shaping {
+                source: &sample.source,
+                partition: &sample.partition,
+                events: &sample.events,
+                only_records: &[],
+            };
             let Ok(before) = shaping.preview(&running).await else { continue };
             let after = shaping.preview(&candidate.version).await;
             comparison.events += sample.events.len();
@@ -55,7 +59,7 @@ impl Connector {
             for (event, (before, after)) in outputs.filter(|(_, (before, after))| before != after) {
                 comparison.changed += 1;
                 if comparison.differences.len() < SHOWN_DIFFERENCES {
-                    let (source, partition_id) = (sample.source.name().to_owned(), sample.partition.clone());
+                    let (source, partition_id) = (sample.source.id(), sample.partition.clone());
                     let sequence_number = event.sequence_number();
                     comparison.differences.push(Difference {
                         source,

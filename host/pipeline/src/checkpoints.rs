@@ -13,6 +13,9 @@ use hubcap_host::{Connector, Error, Hub, Reading, Source, StartPosition};
 pub struct Row {
     /// The pipeline.
     pub pipeline: String,
+    /// The hub, if the pipeline has `event_hubs`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_hub: Option<String>,
     /// The partition.
     pub partition_id: String,
     /// The last event that the checkpoint has passed.
@@ -28,9 +31,8 @@ pub struct Row {
 }
 
 /// The position, owner and lag of each partition.
-pub async fn show(connector: &Connector, pipeline: &str) -> Result<Vec<Row>, Error> {
-    let source = Source::Pipeline(pipeline.to_owned());
-    let (hub, store) = (connector.reading(&source)?.hub, connector.store(&source, Access::Inspect).await?);
+pub async fn show(connector: &Connector, source: &Source) -> Result<Vec<Row>, Error> {
+    let (hub, store) = (connector.reading(source)?.hub, connector.store(source, Access::Inspect).await?);
     let (checkpoints, owners) = (store.checkpoints().await?, active_owners(&*store, &hub).await?);
     let info = hub.client.hub_info().await?;
     let rows = hub.client.partitions(&info).await?.into_iter().map(|partition| {
@@ -40,7 +42,8 @@ pub async fn show(connector: &Connector, pipeline: &str) -> Result<Vec<Row>, Err
         let lag =
             |done: i64| last.saturating_sub(done.max(partition.beginning_sequence_number - 1)).max(0) as u64;
         Row {
-            pipeline: pipeline.to_owned(),
+            pipeline: source.name().to_owned(),
+            event_hub: source.hub().map(str::to_owned),
             owner: owners
                 .iter()
                 .find(|record| record.partition == partition.id)
@@ -62,18 +65,17 @@ pub async fn show(connector: &Connector, pipeline: &str) -> Result<Vec<Row>, Err
 /// Moves the checkpoints of `partitions`, or of all if none is named. Refused while any of them is owned.
 pub async fn reset(
     connector: &Connector,
-    pipeline: &str,
+    source: &Source,
     to: StartPosition,
     partitions: &[String],
 ) -> Result<(), Error> {
-    let source = Source::Pipeline(pipeline.to_owned());
-    let Reading { hub, scope, .. } = connector.reading(&source)?;
+    let Reading { hub, scope, .. } = connector.reading(source)?;
     let mut ids = hub.client.hub_info().await?.partition_ids;
     if let Some(id) = partitions.iter().find(|id| !ids.contains(id)) {
         return Err(Error::invalid(format!("hub '{}' has no partition '{id}'", scope.hub)));
     }
     ids.retain(|id| partitions.is_empty() || partitions.contains(id));
-    let store = open_unowned(connector, &source, &hub, &ids).await?;
+    let store = open_unowned(connector, source, &hub, &ids).await?;
     let stored = store.checkpoints().await.unwrap_or_default();
     let mut moves = Vec::new();
     for id in &ids {
@@ -94,12 +96,11 @@ pub async fn reset(
 /// Takes over the checkpoints that an EventProcessorHost left, and says how many. None moves backwards.
 pub async fn import(
     connector: &Connector,
-    pipeline: &str,
+    source: &Source,
     container: Option<&str>,
     prefix: Option<&str>,
 ) -> Result<usize, Error> {
-    let source = Source::Pipeline(pipeline.to_owned());
-    let Reading { hub, scope, .. } = connector.reading(&source)?;
+    let Reading { hub, scope, .. } = connector.reading(source)?;
     let found = legacy::read(&hub.settings, &scope, &hub.client.options().network, container, prefix).await?;
     // Once written again it would look new, and reading would skip that many events of the present hub.
     let created_at = hub.client.hub_info().await?.created_at;
@@ -109,7 +110,7 @@ pub async fn import(
             scope.hub
         )));
     }
-    let store = open_unowned(connector, &source, &hub, &found.keys().cloned().collect::<Vec<_>>()).await?;
+    let store = open_unowned(connector, source, &hub, &found.keys().cloned().collect::<Vec<_>>()).await?;
     let mut imported = 0;
     for (id, checkpoint) in &found {
         match store.advance(id, checkpoint).await? {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hubcap_host::processor::{Destinations, PartitionContext, Refusal, deliver_once};
+use hubcap_host::settings::Settings;
 use hubcap_host::store::{Access, DeadLetter};
 use hubcap_host::{Connector, Error, EventBatch, Reason, Shaped, Source};
 
@@ -16,6 +17,9 @@ use crate::destinations::OpenDestinations;
 pub struct Listed {
     /// The pipeline.
     pub pipeline: String,
+    /// The hub, if the pipeline has `event_hubs`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_hub: Option<String>,
     /// The event's partition.
     pub partition_id: String,
     /// The event's sequence number.
@@ -30,6 +34,9 @@ pub struct Listed {
     /// The one destination that refused it. Without one, none got it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destination: Option<String>,
+    /// The indexes of the records that failed, if the event's others were delivered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_records: Option<BTreeSet<u32>>,
     /// Why it was not delivered.
     pub reason: String,
     /// The original body, if it is UTF-8.
@@ -54,28 +61,29 @@ pub struct Replayed {
 /// Gives each dead letter to `visit`, by partition and in order, until it returns false.
 pub async fn list(
     connector: &Connector,
-    pipeline: &str,
+    source: &Source,
     mut visit: impl FnMut(Listed) -> bool,
 ) -> Result<(), Error> {
-    let source = Source::Pipeline(pipeline.to_owned());
-    let store = connector.store(&source, Access::Inspect).await?;
+    let store = connector.store(source, Access::Inspect).await?;
     connector
-        .warn_of_hidden_dead_letters(&source, &*store, &connector.unclaimed(&source, None, None).await?)
+        .warn_of_hidden_dead_letters(source, &*store, &connector.unclaimed(source, None, None).await?)
         .await?;
     for group in store.dead_letter_groups().await? {
-        if !store.dead_letters(&group).await?.into_iter().all(|letter| visit(listed(pipeline, letter))) {
+        if !store.dead_letters(&group).await?.into_iter().all(|letter| visit(listed(source, letter))) {
             break;
         }
     }
     Ok(())
 }
 
-fn listed(pipeline: &str, letter: DeadLetter) -> Listed {
+fn listed(source: &Source, letter: DeadLetter) -> Listed {
     let events = EventBatch::from_messages([letter.message.as_slice()]);
     let bytes = events.get(0).map(|event| event.body()).unwrap_or_default();
     let body = str::from_utf8(bytes).ok().map(str::to_owned);
     Listed {
-        pipeline: pipeline.to_owned(),
+        pipeline: source.name().to_owned(),
+        event_hub: source.hub().map(str::to_owned),
+        failed_records: letter.failed.map(|failed| failed.indexes),
         partition_id: letter.partition,
         sequence_number: letter.sequence_number,
         offset: letter.offset,
@@ -90,17 +98,24 @@ fn listed(pipeline: &str, letter: DeadLetter) -> Listed {
 
 /// Puts each letter through the pipeline as it is configured now. A letter is removed only once it is
 /// delivered, and one that a single destination refused goes to that one alone.
-pub async fn replay(connector: &Connector, pipeline: &str) -> Result<Replayed, Error> {
-    let source = Source::Pipeline(pipeline.to_owned());
-    let store = connector.store(&source, Access::Inspect).await?;
-    let opened = OpenDestinations::new(connector);
+///
+/// Of an event that was delivered in part, only the failed records go, unless `is_whole`.
+pub async fn replay(connector: &Connector, source: &Source, is_whole: bool) -> Result<Replayed, Error> {
+    let store = connector.store(source, Access::Inspect).await?;
+    let (opened, pipeline) = (OpenDestinations::new(connector), source.name());
     opened.open_for(&connector.running(), pipeline).await?;
     let destinations = opened.of(pipeline);
     let mut outcome = Replayed::default();
     for group in store.dead_letter_groups().await? {
-        let (letters, mut remaining) = (store.dead_letters(&group).await?, Vec::new());
-        for alike in letters.chunk_by(|a, b| (&a.target, a.hub_created_at) == (&b.target, b.hub_created_at)) {
-            let Delivered { kept, dropped } = deliver(connector, &source, &*destinations, alike).await?;
+        let (mut letters, mut remaining) = (store.dead_letters(&group).await?, Vec::new());
+        letters.iter_mut().filter(|_| is_whole).for_each(|letter| letter.failed = None);
+        let is_alike = |a: &DeadLetter, b: &DeadLetter| {
+            (&a.target, a.hub_created_at) == (&b.target, b.hub_created_at)
+                && a.failed.is_none()
+                && b.failed.is_none()
+        };
+        for alike in letters.chunk_by(is_alike) {
+            let Delivered { kept, dropped } = deliver(connector, source, &*destinations, alike).await?;
             let failed = kept.chunk_by(|a, b| a.sequence_number == b.sequence_number).count();
             outcome.replayed += alike.len().saturating_sub(failed + dropped);
             outcome.dropped += dropped;
@@ -119,16 +134,27 @@ struct Delivered {
     dropped: usize,
 }
 
-/// All of `letters` have the same partition, hub and target.
+const RENUMBERED: &str = "the settings that decode or split this event have changed, so its failed records cannot be told \
+    from the others; to send every record again, replay with --whole. It was stored because ";
+
+/// All of `letters` have the same partition, hub and target. One with failed records comes alone.
 async fn deliver(
     connector: &Connector,
     source: &Source,
     destinations: &dyn Destinations,
     letters: &[DeadLetter],
 ) -> Result<Delivered, Error> {
-    let Some(DeadLetter { partition, hub_created_at, target, .. }) = letters.first().cloned() else {
+    let Some(DeadLetter { partition, hub_created_at, target, failed, .. }) = letters.first().cloned() else {
         return Ok(Delivered::default());
     };
+    if failed.as_ref().is_some_and(|failed| failed.numbering != connector.record_numbering(source)) {
+        let explain = |letter: &DeadLetter| DeadLetter {
+            reason: format!("{RENUMBERED}{}", letter.reason.trim_start_matches(RENUMBERED)),
+            ..letter.clone()
+        };
+        return Ok(Delivered { kept: letters.iter().map(explain).collect(), dropped: 0 });
+    }
+    let only_records = Vec::from_iter(failed.iter().flat_map(|failed| &failed.indexes).copied());
     let mut events = EventBatch::from_messages(letters.iter().map(|letter| letter.message.as_slice()));
     events
         .rows_mut()
@@ -145,10 +171,15 @@ async fn deliver(
         is_replay: true,
     };
     let (mut refusals, mut dropped) = (Vec::new(), 0);
-    let mut parts = connector.shape(source, &context.partition, &events).await?;
+    let mut parts = connector.shape_records(source, &context.partition, &events, &only_records).await?;
     for shaped in &mut parts {
         match &target {
-            Some(target) => refusals.extend(narrow(shaped, target, letters)),
+            Some(target) => {
+                let (refused, filtered) =
+                    narrow(shaped, target, letters, has_own_filter(&connector.settings(), source, target));
+                refusals.extend(refused);
+                dropped += filtered;
+            }
             None => {
                 // `raw_to` had these events when they were first read.
                 shaped.outputs.retain(|output| !output.is_raw);
@@ -162,14 +193,38 @@ async fn deliver(
         shaped.rejections.clear();
     }
     refusals.extend(deliver_once(&context, destinations.current(), &events, parts).await?);
+    // Whatever fails now, the event's other records were delivered.
+    refusals
+        .iter_mut()
+        .filter(|refusal| refusal.failed.is_none())
+        .for_each(|refusal| refusal.failed = failed.clone());
     Ok(Delivered { kept: context.dead_letters(&events, refusals), dropped })
 }
 
+/// Whether `target` is offered every record, and drops some by a filter in its own transforms.
+fn has_own_filter(settings: &Settings, source: &Source, target: &str) -> bool {
+    let transforms =
+        settings.destinations.get(target).map_or(&[][..], |destination| destination.transforms());
+    settings
+        .pipelines
+        .get(source.name())
+        .is_some_and(|pipeline| pipeline.to.names().iter().any(|name| name == target))
+        && transforms
+            .iter()
+            .any(|name| settings.transforms.get(name).is_some_and(|transform| transform.filter.is_some()))
+}
+
 /// Keeps only what goes to `target`, and refuses each event of which less does than before.
-fn narrow(shaped: &mut Shaped, target: &str, letters: &[DeadLetter]) -> Vec<Refusal> {
+/// If it `has_filter`, an event of which nothing is left is dropped instead, and those are counted.
+fn narrow(
+    shaped: &mut Shaped,
+    target: &str,
+    letters: &[DeadLetter],
+    has_filter: bool,
+) -> (Vec<Refusal>, usize) {
     shaped.outputs.retain(|output| output.target == target);
     if shaped.outputs.iter().any(|output| output.is_raw) {
-        return Vec::new();
+        return (Vec::new(), 0);
     }
     shaped.rejections.retain(|rejection| rejection.destination.as_ref().is_none_or(|only| only == target));
     let (mut refusals, unsent) = (shaped.refusals(), unsent(shaped));
@@ -179,7 +234,9 @@ fn narrow(shaped: &mut Shaped, target: &str, letters: &[DeadLetter]) -> Vec<Refu
     let unrouted =
         |part: &str| format!("the pipeline no longer sends {part} to '{target}', which refused it");
     let (whole, part) = (unrouted("this event"), unrouted("every record of this event"));
-    for (event, letter) in letters.iter().enumerate().take(shaped.range.end).skip(shaped.range.start) {
+    for (event, letter) in
+        letters.iter().enumerate().take(shaped.range.end).skip(shaped.range.start).filter(|_| !has_filter)
+    {
         let earlier = [&whole, &part]
             .iter()
             .fold(&*letter.reason, |reason, said| reason.trim_start_matches(&format!("{said}: ")));
@@ -193,7 +250,7 @@ fn narrow(shaped: &mut Shaped, target: &str, letters: &[DeadLetter]) -> Vec<Refu
         refusal.target = Some(target.to_owned());
         refusal.records = letters.get(refusal.event).and_then(|letter| letter.records);
     }
-    refusals
+    (refusals, if has_filter { unsent.len() } else { 0 })
 }
 
 /// The events that have neither a record nor a rejection.

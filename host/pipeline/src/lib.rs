@@ -6,4 +6,4 @@ mod destinations;
 pub mod rename;
 mod runner;
 
-pub use runner::{Runner, select};
+pub use runner::{Runner, select, sources};

@@ -20,24 +20,49 @@ pub struct Moved {
 /// `former` is the old name, or a folder under `checkpoints` in the state folder.
 ///
 /// Everything is copied before anything is removed, so a move that was interrupted can be run again.
-pub async fn move_state(connector: &Connector, former: &str, pipeline: &str) -> Result<Moved, Error> {
-    let source = Source::Pipeline(pipeline.to_owned());
-    let Reading { hub, scope, .. } = connector.reading(&source)?;
+/// `sources` are the hubs of the pipeline that gets the state.
+pub async fn move_state(connector: &Connector, former: &str, sources: &[Source]) -> Result<Moved, Error> {
+    let (mut moved, mut left_behind) = (Moved::default(), Vec::new());
+    for source in sources {
+        let hub = connector.reading(source)?.hub;
+        let unclaimed =
+            connector.unclaimed(source, Some(former), hub.client.hub_info().await?.created_at).await?;
+        if hub.settings.checkpoint.store != StoreKind::File
+            || unclaimed.iter().any(|left| left.is_called(former))
+        {
+            left_behind.push(source);
+        }
+    }
+    // A hub may be new to the pipeline. Only if all are is that an error, which the first one gives.
+    for source in if left_behind.is_empty() { sources.iter().take(1).collect() } else { left_behind } {
+        move_hub(connector, former, source, &mut moved).await?;
+    }
+    Ok(moved)
+}
+
+async fn move_hub(
+    connector: &Connector,
+    former: &str,
+    source: &Source,
+    moved: &mut Moved,
+) -> Result<(), Error> {
+    let pipeline = source.name();
+    let Reading { hub, scope, .. } = connector.reading(source)?;
     let (info, kind) = (hub.client.hub_info().await?, hub.settings.checkpoint.store);
-    let left = only_match(connector.unclaimed(&source, Some(former), info.created_at).await?, former, kind)?;
+    let left = only_match(connector.unclaimed(source, Some(former), info.created_at).await?, former, kind)?;
     let store = match kind {
-        StoreKind::Memory => connector.store(&source, Access::Exclusive).await?,
-        _ => open_unowned(connector, &source, &hub, &info.partition_ids).await?,
+        StoreKind::Memory => connector.store(source, Access::Exclusive).await?,
+        _ => open_unowned(connector, source, &hub, &info.partition_ids).await?,
     };
     let former = left.as_ref().filter(|left| left.name == former).map_or(former, |left| &left.pipeline);
-    let mut moved = Moved::default();
+    let mut tables = 0;
     if let Some(left) = &left {
         refuse_to_overwrite(&*store, left, pipeline).await?;
     }
     let settings = connector.settings();
     for target in settings.all_targets(pipeline) {
         if let Some(destination) = settings.destinations.get(target) {
-            moved.tables += usize::from(
+            tables += usize::from(
                 hubcap_destinations::move_positions(
                     destination,
                     &crate::destinations::environment(connector),
@@ -48,6 +73,7 @@ pub async fn move_state(connector: &Connector, former: &str, pipeline: &str) -> 
             );
         }
     }
+    moved.tables = moved.tables.max(tables);
     if kind == StoreKind::Blob && former != pipeline {
         let (scope, network) =
             (Scope { pipeline: former.to_owned(), ..scope }, &hub.client.options().network);
@@ -66,7 +92,7 @@ pub async fn move_state(connector: &Connector, former: &str, pipeline: &str) -> 
         }
         left.set.remove().await?;
     }
-    Ok(moved)
+    Ok(())
 }
 
 fn only_match(unclaimed: Vec<Unclaimed>, former: &str, kind: StoreKind) -> Result<Option<Unclaimed>, Error> {

@@ -15,7 +15,7 @@ pub struct Runner {
     named: Vec<String>,
     options: ConsumeOptions,
     destinations: Arc<OpenDestinations>,
-    pipelines: Pipelines<Reading>,
+    pipelines: Pipelines<(Source, Reading)>,
 }
 
 /// The pipelines that are named, or else all that the environment enables.
@@ -32,6 +32,15 @@ pub fn select(connector: &Connector, named: &[String]) -> Result<Vec<String>, Er
     if selected.is_empty() { Err(none_selected(&connector.running())) } else { Ok(selected) }
 }
 
+/// What the [selected](select) pipelines read: one source for each, or for each of its `event_hubs`.
+pub fn sources(connector: &Connector, named: &[String]) -> Result<Vec<Source>, Error> {
+    let settings = connector.settings();
+    Ok(select(connector, named)?
+        .into_iter()
+        .flat_map(|name| Source::Pipeline(name).by_hub(&settings))
+        .collect())
+}
+
 fn none_selected(version: &Candidate) -> Error {
     Error::invalid(match version.settings().pipelines.is_empty() {
         true => "the configuration has no pipelines",
@@ -46,8 +55,8 @@ impl Runner {
         named: &[String],
         mut options: ConsumeOptions,
     ) -> Result<Self, Error> {
-        for name in select(connector, named)? {
-            connector.reading(&Source::Pipeline(name))?;
+        for source in sources(connector, named)? {
+            connector.reading(&source)?;
         }
         options.is_traced = true;
         let (destinations, pipelines) = (OpenDestinations::new(connector), Pipelines::default());
@@ -112,10 +121,10 @@ impl Runner {
         let hubs_before = self.connector.open_hubs();
         let outcome = async {
             let wanted = self.prepare(&version).await?;
-            let start = |name: &str| {
+            let start = |(source, _): &(Source, Reading)| {
                 self.connector.consumer(
-                    Source::Pipeline(name.to_owned()),
-                    self.destinations.of(name),
+                    source.clone(),
+                    self.destinations.of(source.name()),
                     self.options.clone(),
                 )
             };
@@ -138,16 +147,21 @@ impl Runner {
     }
 
     /// What each pipeline of `version` reads, once its connections and destinations are open.
-    async fn prepare(&self, version: &Candidate) -> Result<IndexMap<String, Reading>, Error> {
+    async fn prepare(&self, version: &Candidate) -> Result<IndexMap<String, (Source, Reading)>, Error> {
+        version.check_hash_keys()?;
         let mut wanted = IndexMap::new();
         let is_named = |name: &&String| self.named.is_empty() || self.named.contains(name);
         for name in version.settings().pipelines.keys().filter(is_named) {
-            let Some(reading) = self.connector.reading_under(version, &Source::Pipeline(name.clone()))?
-            else {
-                continue;
-            };
-            self.destinations.open_for(version, name).await?;
-            wanted.insert(name.clone(), reading);
+            for source in Source::Pipeline(name.clone()).by_hub(version.settings()) {
+                let Some(reading) = self.connector.reading_under(version, &source)? else { continue };
+                self.destinations.open_for(version, name).await?;
+                if let Some((other, _)) = wanted.insert(source.id(), (source, reading)) {
+                    return Err(Error::invalid(format!(
+                        "'{}' is a pipeline, and also a hub of another; rename one",
+                        other.id()
+                    )));
+                }
+            }
         }
         if wanted.is_empty() { Err(none_selected(version)) } else { Ok(wanted) }
     }

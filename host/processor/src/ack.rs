@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use hubcap_error::Reason;
+use hubcap_store::FailedRecords;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -22,12 +23,14 @@ pub struct Refusal {
     pub reason: Reason,
     /// How many records of the event went to that destination, if there were several.
     pub records: Option<usize>,
+    /// The records that it is about, if not all.
+    pub failed: Option<FailedRecords>,
 }
 
 impl Refusal {
     /// The refusal of an event that no destination got.
     pub fn of(event: usize, reason: Reason) -> Self {
-        Self { event, target: None, reason, records: None }
+        Self { event, target: None, reason, records: None, failed: None }
     }
 }
 
@@ -91,7 +94,13 @@ impl Ack {
         let Some(slot) = self.0.upgrade() else { return };
         if let State::Open(open) = &mut *slot.state.lock() {
             let records = Some(open.output.records.count_for(event)).filter(|count| *count > 1);
-            open.refusals.push(Refusal { event, target: Some(slot.target.clone()), reason, records });
+            open.refusals.push(Refusal {
+                event,
+                target: Some(slot.target.clone()),
+                reason,
+                records,
+                failed: None,
+            });
         }
     }
 

@@ -68,6 +68,8 @@ pub struct ConsumerParts {
     pub memory: MemoryBudget,
     /// Whose checkpoints it uses.
     pub scope: Scope,
+    /// Whether its pipeline reads other hubs too.
+    pub has_siblings: bool,
     /// Its name in ownership records.
     pub owner_id: String,
     /// For its status.

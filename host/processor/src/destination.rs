@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hubcap_client::{Event, EventBatch};
 use hubcap_error::Error;
-use hubcap_store::{DeadLetter, Scope};
+use hubcap_store::{DeadLetter, FailedRecords, Scope};
 
 use crate::health::{PartitionHealth, Tracker};
 use crate::{Ack, Output, Refusal, Rejection};
@@ -116,7 +116,14 @@ impl PartitionContext {
     /// One letter per event and destination, however many of its records were refused.
     pub fn dead_letters(&self, events: &EventBatch, mut refusals: Vec<Refusal>) -> Vec<DeadLetter> {
         refusals.sort_by(|a, b| (a.event, &a.target).cmp(&(b.event, &b.target)));
-        refusals.dedup_by(|a, b| (a.event, &a.target) == (b.event, &b.target));
+        refusals.dedup_by(|next, kept| {
+            let is_same = (next.event, &next.target) == (kept.event, &kept.target);
+            if is_same {
+                kept.failed = FailedRecords::union(kept.failed.take(), next.failed.as_ref());
+                kept.records = kept.records.max(next.records);
+            }
+            is_same
+        });
         let letter = |event: Event<'_>, refusal: Refusal| DeadLetter {
             partition: self.partition.clone(),
             sequence_number: event.sequence_number(),
@@ -127,6 +134,7 @@ impl PartitionContext {
             reason: refusal.reason.to_string(),
             target: refusal.target,
             records: refusal.records,
+            failed: refusal.failed,
             message: event.message().to_vec(),
         };
         refusals.into_iter().filter_map(|refusal| Some(letter(events.get(refusal.event)?, refusal))).collect()

@@ -63,7 +63,7 @@ impl<'a> Dispatcher<'a> {
     ) -> Result<Entry, Error> {
         let bytes = events.view().slice(shaped.range.clone()).extent().len as usize + shaped.weight();
         let outcome = Outcome { refusals: shaped.refusals(), ..Outcome::default() };
-        let Shaped { commit, dropped, repaired, .. } = shaped;
+        let Shaped { commit, dropped, repaired, untimed, .. } = shaped;
         let (range, slots) = (shaped.range.clone(), self.write(events, shaped, memory)?);
         Ok(Entry {
             events: events.clone(),
@@ -71,6 +71,7 @@ impl<'a> Dispatcher<'a> {
             commit,
             dropped,
             repaired,
+            untimed,
             bytes,
             slots,
             outcome,

@@ -22,6 +22,7 @@ pub(crate) struct Entry {
     pub commit: Option<usize>,
     pub dropped: usize,
     pub repaired: usize,
+    pub untimed: usize,
     /// What it counts for in the window.
     pub bytes: usize,
     pub slots: Vec<Arc<Slot>>,
@@ -130,7 +131,13 @@ impl InFlight {
         for entry in &mut self.state.lock().entries {
             for (event, count) in entry.take_back(target) {
                 let (target, records) = (Some(target.to_owned()), (count > 1).then_some(count));
-                entry.outcome.refusals.push(Refusal { event, target, reason: reason.clone(), records });
+                entry.outcome.refusals.push(Refusal {
+                    event,
+                    target,
+                    reason: reason.clone(),
+                    records,
+                    failed: None,
+                });
             }
         }
         self.settled.notify_one();

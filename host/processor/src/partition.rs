@@ -179,6 +179,7 @@ impl Task {
 
     fn log_start(&self, checkpoint: Option<&Checkpoint>) {
         let (pipeline, partition) = (&self.shared.parts.scope.pipeline, self.id());
+        let event_hub = &self.shared.parts.scope.hub;
         let from = match (checkpoint, self.shared.parts.start) {
             _ if self.shared.parts.options.peek => return,
             (_, start) if self.is_newly_pinned => start.to_string(),
@@ -188,13 +189,19 @@ impl Task {
                     partition,
                     sequence_number,
                     offset,
+                    event_hub,
                     "starting after the checkpoint"
                 );
             }
             (None, crate::StartPosition::Time(time)) => time.to_string(),
             (None, _) => "earliest".into(),
         };
-        tracing::info!(pipeline, partition, "starting from {from}, because there is no checkpoint");
+        tracing::info!(
+            pipeline,
+            partition,
+            event_hub,
+            "starting from {from}, because there is no checkpoint"
+        );
     }
 
     async fn stream(&self) -> End {
@@ -264,7 +271,7 @@ impl Task {
     ) -> Result<(), Abandoned> {
         let commits = self.health().tracker(&Part::Commits);
         while let Some(entry) = in_flight.next_settled().await? {
-            let Entry { events, range, commit, dropped, repaired, bytes, outcome, span, .. } = entry;
+            let Entry { events, range, commit, dropped, repaired, untimed, bytes, outcome, span, .. } = entry;
             let summary = outcome
                 .refusals
                 .iter()
@@ -284,6 +291,7 @@ impl Task {
                     offset,
                     count,
                     ?reason,
+                    event_hub = context.scope.hub,
                     "dead letter stored"
                 );
             }
@@ -309,6 +317,7 @@ impl Task {
             totals.bytes_out += outcome.bytes as u64;
             totals.dropped += dropped as u64;
             totals.repaired += repaired as u64;
+            totals.untimed += untimed as u64;
             totals.dead_letters += letters.len() as u64;
         }
         Ok(())

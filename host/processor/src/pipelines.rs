@@ -33,7 +33,7 @@ impl<K: Clone + PartialEq> Pipelines<K> {
         &self,
         wanted: IndexMap<String, K>,
         activate: impl FnOnce() -> Result<(), Error>,
-        start: impl Fn(&str) -> Result<Consumer, Error>,
+        start: impl Fn(&K) -> Result<Consumer, Error>,
     ) -> Result<(), Error> {
         self.0.send_modify(|state| state.is_changing = true);
         let mut kept = self.0.borrow().running.clone();
@@ -53,7 +53,7 @@ impl<K: Clone + PartialEq> Pipelines<K> {
             }
             state.running.clear();
             for (name, key) in wanted {
-                match kept.swap_remove(&name).map_or_else(|| start(&name), |(_, consumer)| Ok(consumer)) {
+                match kept.swap_remove(&name).map_or_else(|| start(&key), |(_, consumer)| Ok(consumer)) {
                     Ok(consumer) => drop(state.running.insert(name, (key, consumer))),
                     Err(error) => outcome = Err(error),
                 }
@@ -64,7 +64,10 @@ impl<K: Clone + PartialEq> Pipelines<K> {
 
     /// What each is doing now.
     pub fn status(&self) -> Vec<ConsumerStatus> {
-        self.consumers().iter().map(|(_, consumer)| consumer.status()).collect()
+        self.consumers()
+            .iter()
+            .map(|(id, consumer)| ConsumerStatus { id: id.clone(), ..consumer.status() })
+            .collect()
     }
 
     /// Asks each to drain and stop. None starts afterwards.

@@ -226,8 +226,13 @@ impl Supervisor {
     }
 
     fn log_departure(&self, id: &str) {
-        let pipeline = &self.shared.parts.scope.pipeline;
-        tracing::info!(pipeline, partition = id, "the partition has left this instance");
+        let scope = &self.shared.parts.scope;
+        tracing::info!(
+            pipeline = scope.pipeline,
+            partition = id,
+            event_hub = scope.hub,
+            "the partition has left this instance"
+        );
     }
 
     fn fail(&mut self, error: Error) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hubcap_client::{EventBatch, OutgoingBatch};
 use hubcap_error::{Error, Reason};
 use hubcap_records::Records;
+use hubcap_store::FailedRecords;
 use tokio::sync::watch;
 
 use crate::Refusal;
@@ -43,6 +44,8 @@ pub struct Shaped {
     pub dropped: usize,
     /// How many bodies were mended.
     pub repaired: usize,
+    /// How many records had no time of their own.
+    pub untimed: usize,
     /// The event that the checkpoint may move to.
     pub commit: Option<usize>,
 }
@@ -54,6 +57,8 @@ pub struct Rejection {
     pub index: usize,
     /// The one destination that it is rejected for, if the others still get it.
     pub destination: Option<String>,
+    /// The records that are rejected, if the event's others are not.
+    pub failed: Option<FailedRecords>,
     /// The cause.
     pub reason: Reason,
 }
@@ -69,7 +74,7 @@ pub struct Output {
     pub sends: Option<Arc<OutgoingBatch>>,
     /// Whether the destination is in `raw_to`, so that nothing in its records is masked.
     pub is_raw: bool,
-    /// Set if routes may send other records of the same events elsewhere. It stands for the settings and connector
+    /// Set if routes or transforms may keep other records of the same events from it. It stands for the settings and connector
     /// that chose these, so the same events give the same records while it stays the same.
     pub partial_routing: Option<String>,
 }
@@ -122,6 +127,7 @@ impl Shaped {
     pub fn refusals(&self) -> Vec<Refusal> {
         let refusal = |rejection: &Rejection| Refusal {
             target: rejection.destination.clone(),
+            failed: rejection.failed.clone(),
             ..Refusal::of(rejection.index, rejection.reason.clone())
         };
         self.rejections.iter().map(refusal).collect()

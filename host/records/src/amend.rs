@@ -177,10 +177,11 @@ pub fn write_message(
     Ok(())
 }
 
+/// Whether it can describe JSON in UTF-8.
 fn is_json_type(content_type: Value<'_>) -> bool {
-    content_type
-        .readable_text()
-        .is_some_and(|text| text.windows(4).any(|word| word.eq_ignore_ascii_case(b"json")))
+    let text = content_type.readable_text().unwrap_or_default();
+    let has = |word: &[u8]| text.windows(word.len()).any(|found| found.eq_ignore_ascii_case(word));
+    has(b"json") && (!has(b"charset") || has(b"utf-8"))
 }
 
 /// Kafka's producers describe a body in properties. Those must not outlive the body that they describe.

@@ -3,16 +3,20 @@
 use hubcap_amqp::Event;
 use hubcap_amqp::table::Received;
 use hubcap_json::bytes::{make_room, since};
+use hubcap_json::metadata::Member;
 use hubcap_json::{Document, Time};
 use hubcap_settings::{Destination, Format};
 
 use crate::envelope::Metadata;
 use crate::line::{self, TimeFinder};
 use crate::splunk::Splunk;
-use crate::{Input, Records, amend, unreadable};
+use crate::{Input, Origin, Records, amend, unreadable};
 
 /// About what an envelope adds to a body.
 const OVERHEAD: usize = 256;
+
+/// The column that names the hub, in a table whose source has `event_hubs`.
+pub const EVENT_HUB_COLUMN: &str = "_event_hub";
 
 /// How a destination takes records.
 #[derive(Clone, Debug)]
@@ -21,6 +25,8 @@ pub enum Encoding {
     Lines(Format),
     /// A JSON line each, beside which the destination reads the event's metadata.
     LinesWithMetadata(Format),
+    /// Like those, in the format `event`, and with the hub's name first if records name it.
+    Rows,
     /// One empty record for each event, since the reader takes the event.
     Original,
     /// An empty record each, and a whole message in place of the event if a step changed anything.
@@ -37,7 +43,7 @@ impl Encoding {
         match destination {
             Destination::File(file) => Self::Lines(file.format),
             Destination::Stdout(stdout) => Self::Lines(stdout.format),
-            Destination::Iceberg(_) => Self::LinesWithMetadata(Format::Event),
+            Destination::Iceberg(_) => Self::Rows,
             Destination::EventHub(_) => Self::Hub,
             Destination::SplunkHec(splunk) => Self::Splunk(Splunk::new(splunk)),
             Destination::Http(http) if http.body.is_some() => Self::Request,
@@ -68,6 +74,8 @@ pub struct Record<'a> {
     pub format: BodyFormat,
     /// Whether it says anything else than the event's body does.
     pub is_changed: bool,
+    /// Its place among the parts of its event, if that was split.
+    pub part: Option<u32>,
 }
 
 /// Gathers one destination's records of a batch.
@@ -86,7 +94,7 @@ impl<'a> Encoder<'a> {
     pub fn new(
         encoding: &'a Encoding,
         input: &'a Input<'a>,
-        partition: &str,
+        origin: Origin<'_>,
         first: usize,
         count: usize,
     ) -> Self {
@@ -95,7 +103,7 @@ impl<'a> Encoder<'a> {
             let events = input.events.rows.len().max(1);
             records.data.reserve((input.data().len() / events + OVERHEAD / 2) * count.min(events));
         }
-        Self { encoding, input, first, metadata: Metadata::new(partition), times: None, records }
+        Self { encoding, input, first, metadata: Metadata::new(origin), times: None, records }
     }
 
     /// The memory that the records take so far.
@@ -154,16 +162,27 @@ impl<'a> Encoder<'a> {
             Encoding::Hub | Encoding::Original => {}
             Encoding::Request => self.records.data.extend_from_slice(rendered.next().unwrap_or_default()),
             Encoding::Lines(format) | Encoding::LinesWithMetadata(format) => {
-                self.write_line(*format, event, (body, record.format), rendered)?;
+                self.write_line(*format, event, Record { body, ..record }, rendered)?;
+            }
+            Encoding::Rows => {
+                let start = self.records.data.len();
+                self.write_line(Format::Event, event, Record { body, ..record }, rendered)?;
+                if self.metadata.names_hub {
+                    let mut member = format!("\"{EVENT_HUB_COLUMN}\":").into_bytes();
+                    self.metadata.write(&mut member, event, Member::EventHub).map_err(unreadable)?;
+                    self.records.data.splice(start + 1..start + 1, member.into_iter().chain([b',']));
+                }
             }
             Encoding::Splunk(splunk) => {
                 // Splunk refuses a blank event.
                 let is_blank = splunk.format == Format::Body && line::is_blank(body);
                 let format = if is_blank { Format::Event } else { splunk.format };
-                self.write_line(format, event, (body, record.format), rendered)?;
+                self.write_line(format, event, Record { body, ..record }, rendered)?;
             }
         }
-        if amended.is_some() && matches!(self.encoding, Encoding::LinesWithMetadata(_) | Encoding::Request) {
+        if amended.is_some()
+            && matches!(self.encoding, Encoding::LinesWithMetadata(_) | Encoding::Rows | Encoding::Request)
+        {
             self.stand_in(event.message(), original);
         }
         Ok(())
@@ -174,24 +193,25 @@ impl<'a> Encoder<'a> {
         &mut self,
         format: Format,
         event: Event<'_>,
-        (body, body_format): (&[u8], BodyFormat),
+        Record { body, format: body_format, part, .. }: Record<'_>,
         rendered: impl Iterator<Item = &'b [u8]>,
     ) -> Result<(), String> {
         if body.is_empty() {
             return Err("the connector's record is empty".into());
         }
         let splunk = if let Encoding::Splunk(splunk) = self.encoding { Some(splunk) } else { None };
-        let document = match format == Format::Event || splunk.is_some() {
+        let (document, time) = match format == Format::Event || splunk.is_some() {
             true => self.times.get_or_insert_with(TimeFinder::new).read(body)?,
-            false => Document::opaque(body),
+            false => (Document::opaque(body), Time::Absent),
         };
         let (start, out) = (self.records.data.len(), &mut self.records.data);
         // Without this, the last brace of a large record would double the buffer.
         make_room(out, body.len() + OVERHEAD);
         if let Some(splunk) = splunk {
-            splunk.open(out, event, Time::of(document), rendered);
+            splunk.open(out, event, time, rendered);
         }
-        line::write(out, format, &mut self.metadata, event, (document, body_format)).map_err(unreadable)?;
+        line::write(out, format, &mut self.metadata, event, (document, time), (body_format, part))
+            .map_err(unreadable)?;
         if let Some(splunk) = splunk {
             splunk.write_fields(out, &mut self.metadata, event).map_err(unreadable)?;
             out.push(b'}');

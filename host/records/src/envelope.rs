@@ -6,11 +6,24 @@ use hubcap_json::bytes::{append, same, since};
 use hubcap_json::metadata::{FIELDS, Member};
 use hubcap_json::write;
 
+/// Where events come from.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin<'a> {
+    /// The hub's name.
+    pub hub: &'a str,
+    /// The partition's id.
+    pub partition: &'a str,
+    /// Whether records name the hub, as they do when their function has `event_hubs`.
+    pub names_hub: bool,
+}
+
 /// Writes the metadata of one partition's events.
 ///
 /// Neighbours mostly share their second and their properties, so the last of each is kept.
 #[derive(Debug)]
 pub struct Metadata {
+    hub: Vec<u8>,
+    pub names_hub: bool,
     partition_id: Vec<u8>,
     /// Where the kept second starts in Unix milliseconds, and its JSON.
     second: Option<(i64, [u8; 26])>,
@@ -21,9 +34,11 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub fn new(partition_id: &str) -> Self {
+    pub fn new(origin: Origin<'_>) -> Self {
         Self {
-            partition_id: hubcap_json::quoted(partition_id),
+            hub: hubcap_json::quoted(origin.hub),
+            names_hub: origin.names_hub,
+            partition_id: hubcap_json::quoted(origin.partition),
             second: None,
             encoded_properties: Vec::new(),
             properties: b"{}".into(),
@@ -50,6 +65,7 @@ impl Metadata {
     pub fn write(&mut self, out: &mut Vec<u8>, event: Event<'_>, member: Member) -> Result<(), Malformed> {
         let row = event.row();
         match member {
+            Member::EventHub => append(out, &self.hub),
             Member::PartitionId => append(out, &self.partition_id),
             Member::SequenceNumber => write::integer(out, event.sequence_number()),
             Member::Offset => write::short_string(out, event.part(row.offset)),
@@ -91,7 +107,12 @@ impl Metadata {
     /// Appends the opening brace, and the members that even a damaged event has.
     #[inline(always)]
     pub fn write_position(&mut self, out: &mut Vec<u8>, event: Event<'_>) -> Result<(), Malformed> {
-        self.write_keyed(out, event, b"{\"partitionId\":", Member::PartitionId)?;
+        if self.names_hub {
+            self.write_keyed(out, event, b"{\"eventHub\":", Member::EventHub)?;
+            self.write_keyed(out, event, b",\"partitionId\":", Member::PartitionId)?;
+        } else {
+            self.write_keyed(out, event, b"{\"partitionId\":", Member::PartitionId)?;
+        }
         self.write_keyed(out, event, b",\"sequenceNumber\":", Member::SequenceNumber)?;
         self.write_keyed(out, event, b",\"offset\":", Member::Offset)?;
         self.write_keyed(out, event, b",\"enqueuedTime\":", Member::EnqueuedTime)

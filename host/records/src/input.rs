@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
+use hubcap_amqp::message::{Field, Fields};
 use hubcap_amqp::table::{BodyKind, MAX_EVENT_BYTES};
 use hubcap_amqp::{Event, Events, Malformed, Reader, Value, code, json, message};
-use hubcap_json::bytes::since;
+use hubcap_json::bytes::{same, since};
 use hubcap_json::{MAX_JSON_DEPTH, Parser, Span};
 
 use crate::envelope::Metadata;
-use crate::unreadable;
+use crate::{Origin, unreadable};
 
 /// Consecutive events, and one buffer that holds all that a connector sees of them.
 pub struct Input<'a> {
@@ -42,6 +43,8 @@ pub struct InputEvent {
     pub offset: Span,
     pub partition_key: Span,
     pub metadata: Span,
+    pub content_type: Span,
+    pub content_encoding: Span,
     pub kind: InputKind,
 }
 
@@ -60,7 +63,8 @@ impl<'a> Input<'a> {
         let mut input =
             Self { events, data: extent.of(events.data).into(), start: extent.start, converted: Vec::new() };
         if with_metadata || events.rows.iter().any(|row| row.body_kind != BodyKind::Bytes) {
-            let (data, mut writer) = (input.data.to_mut(), with_metadata.then(|| Metadata::new("")));
+            let (data, mut writer) =
+                (input.data.to_mut(), with_metadata.then(|| Metadata::new(Origin::default())));
             let mut previous = Span::EMPTY;
             for event in events.iter() {
                 let start = data.len();
@@ -84,8 +88,15 @@ impl<'a> Input<'a> {
     /// The events in order.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = InputEvent> {
-        self.events.rows.iter().enumerate().map(|(index, row)| {
-            let converted = self.converted.get(index);
+        // Neighbours mostly have the same properties, and then share what was found in them.
+        let (mut sections, mut content): ([&[u8]; 2], _) = Default::default();
+        self.events.iter().enumerate().map(move |(index, event)| {
+            let (row, converted) = (event.row(), self.converted.get(index));
+            if !same(event.properties(), sections[0]) || !same(event.application_properties(), sections[1]) {
+                sections = [event.properties(), event.application_properties()];
+                content = describe_content(event).map(|text| self.span_of(text));
+            }
+            let [content_type, content_encoding] = content;
             InputEvent {
                 sequence_number: row.sequence_number(),
                 enqueued_time: row.enqueued_time(),
@@ -93,6 +104,8 @@ impl<'a> Input<'a> {
                 offset: self.shift(row.offset),
                 partition_key: self.shift(row.key),
                 metadata: converted.map_or(Span::EMPTY, |converted| converted.metadata),
+                content_type,
+                content_encoding,
                 kind: converted.map_or(InputKind::Bytes, |converted| converted.kind),
             }
         })
@@ -107,10 +120,36 @@ impl<'a> Input<'a> {
         }
     }
 
+    fn span_of(&self, part: &[u8]) -> Span {
+        let start = part.as_ptr().addr().wrapping_sub(self.events.data.as_ptr().addr());
+        if part.is_empty() { Span::EMPTY } else { self.shift(Span::between(start, start + part.len())) }
+    }
+
     #[inline]
     fn shift(&self, span: Span) -> Span {
         Span { start: span.start.saturating_sub(self.start), ..span }
     }
+}
+
+/// Its content type and content encoding. Kafka's producers have only properties to put them in.
+fn describe_content(event: Event<'_>) -> [&[u8]; 2] {
+    let fields =
+        Some(event.properties()).filter(|list| !list.is_empty()).and_then(|list| Fields::read(list).ok());
+    let field = |field| fields?.get(field).ok()?.readable_text();
+    let [mut content_type, mut encoding] = [Field::ContentType, Field::ContentEncoding].map(field);
+    let mut entries = Reader::new(event.application_properties()).optional_map().unwrap_or_default();
+    while let Ok(Some((key, value))) = entries.entry() {
+        match key.text() {
+            Some(key) if key.eq_ignore_ascii_case(b"content-type") => {
+                content_type = content_type.or(value.readable_text())
+            }
+            Some(key) if key.eq_ignore_ascii_case(b"content-encoding") => {
+                encoding = encoding.or(value.readable_text())
+            }
+            _ => {}
+        }
+    }
+    [content_type, encoding].map(Option::unwrap_or_default)
 }
 
 /// Neighbours mostly have the same metadata, so they share the `previous` span.

@@ -13,8 +13,8 @@ mod records;
 mod splunk;
 
 pub use amend::write_header;
-pub use encode::{BodyFormat, Encoder, Encoding, Record};
-pub use envelope::{is_system_property, write_fields};
+pub use encode::{BodyFormat, EVENT_HUB_COLUMN, Encoder, Encoding, Record};
+pub use envelope::{Origin, is_system_property, write_fields};
 pub use input::{Input, InputEvent, InputKind};
 pub use raw::raw_records;
 pub use records::Records;

@@ -1,7 +1,7 @@
 //! A record in one of the formats `envelope`, `event` and `body`.
 
 use hubcap_amqp::{Event, Malformed};
-use hubcap_json::bytes::append;
+use hubcap_json::bytes::{append, since};
 use hubcap_json::{self as json, Document, Kind, ORIGINAL_TIME, Parser, TIME, Time};
 use hubcap_settings::Format;
 use memchr::memmem::Finder;
@@ -9,25 +9,61 @@ use memchr::memmem::Finder;
 use crate::BodyFormat;
 use crate::envelope::Metadata;
 
+/// How near a body's end `_time` is first looked for.
+const TAIL_BYTES: usize = 256;
+
 /// Finds a body's `_time`, and parses only a body that may have one.
 pub(crate) struct TimeFinder {
     /// The key, and the only escape that can spell it another way.
     signs: [Finder<'static>; 2],
     parser: Parser,
+    /// The members from `_time` on, as an object.
+    tail: Vec<u8>,
 }
 
 impl TimeFinder {
     pub fn new() -> Self {
-        Self { signs: [Finder::new(b"\"_time\""), Finder::new(br"\u00")], parser: Parser::default() }
+        Self {
+            signs: [Finder::new(b"\"_time\""), Finder::new(br"\u00")],
+            parser: Parser::default(),
+            tail: Vec::new(),
+        }
     }
 
-    /// The body, with its members if it may have a `_time`.
+    /// The body, with its members if they may be needed, and its time.
     #[inline]
-    pub fn read<'a>(&'a mut self, body: &'a [u8]) -> Result<Document<'a>, String> {
-        if Kind::of(body) != Kind::Object || self.signs.iter().all(|sign| sign.find(body).is_none()) {
-            return Ok(Document::opaque(body));
+    pub fn read<'a>(&'a mut self, body: &'a [u8]) -> Result<(Document<'a>, Time<'a>), String> {
+        if Kind::of(body) != Kind::Object {
+            return Ok((Document::opaque(body), Time::Absent));
         }
-        self.parser.parse(body, true).map_err(|invalid| format!("the connector's record is {invalid}"))
+        if let Some(seconds) = self.seconds_near_end(body) {
+            return Ok((Document::opaque(body), Time::Seconds(seconds)));
+        }
+        if self.signs.iter().all(|sign| sign.find(body).is_none()) {
+            return Ok((Document::opaque(body), Time::Absent));
+        }
+        let document = self
+            .parser
+            .parse(body, true)
+            .map_err(|invalid| format!("the connector's record is {invalid}"))?;
+        Ok((document, Time::of(document)))
+    }
+
+    /// A `_time` that a step set is among the last members. It is the body's own if it and the rest make an object.
+    #[inline]
+    fn seconds_near_end<'a>(&mut self, body: &'a [u8]) -> Option<&'a [u8]> {
+        let ([key, _], end) = (&self.signs, since(body, body.len().saturating_sub(TAIL_BYTES)));
+        let rest = since(end, key.find(end)?.checked_sub(1)?);
+        self.tail.clear();
+        self.tail.push(b'{');
+        self.tail.extend_from_slice(rest.strip_prefix(b",")?);
+        let tail = self
+            .parser
+            .parse(&self.tail, true)
+            .ok()
+            .filter(|tail| tail.json.as_ptr() == self.tail.as_ptr())?;
+        let Time::Seconds(seconds) = Time::of(tail) else { return None };
+        since(rest, seconds.as_ptr().addr() - tail.json.as_ptr().addr()).get(..seconds.len())
     }
 }
 
@@ -38,11 +74,16 @@ pub(crate) fn write(
     format: Format,
     metadata: &mut Metadata,
     event: Event<'_>,
-    (body, body_format): (Document<'_>, BodyFormat),
+    (body, time): (Document<'_>, Time<'_>),
+    (body_format, part): (BodyFormat, Option<u32>),
 ) -> Result<(), Malformed> {
     match format {
         Format::Envelope => {
             metadata.write_envelope(out, event)?;
+            if let Some(index) = part {
+                out.extend_from_slice(b",\"recordIndex\":");
+                json::write::integer(out, index);
+            }
             out.extend_from_slice(match body_format {
                 BodyFormat::Json => b",\"bodyFormat\":\"json\",\"body\":".as_slice(),
                 BodyFormat::Text => b",\"bodyFormat\":\"text\",\"body\":",
@@ -51,7 +92,7 @@ pub(crate) fn write(
             out.extend_from_slice(body.json);
             out.push(b'}');
         }
-        Format::Event => write_event(out, body, event.enqueued_time()),
+        Format::Event => write_event(out, body, time, event.enqueued_time()),
         Format::Body => out.extend_from_slice(body.json),
     }
     Ok(())
@@ -65,8 +106,7 @@ pub(crate) fn is_blank(body: &[u8]) -> bool {
     }
 }
 
-fn write_event(out: &mut Vec<u8>, body: Document<'_>, enqueued: i64) {
-    let time = Time::of(body);
+fn write_event(out: &mut Vec<u8>, body: Document<'_>, time: Time<'_>, enqueued: i64) {
     match (time, body.json.split_last()) {
         (Time::Seconds(_), _) => return out.extend_from_slice(body.json),
         (Time::Absent, Some((_brace, open))) if body.kind() == Kind::Object => {

@@ -8,11 +8,16 @@ use hubcap_amqp::{Event, Events, Reader, Value, code, message};
 use hubcap_json::{Time, write as json};
 
 use crate::envelope::Metadata;
-use crate::{Encoding, Records};
+use crate::{Encoding, Origin, Records};
 
 /// One record for each event in `range`.
-pub fn raw_records(encoding: &Encoding, partition: &str, events: Events<'_>, range: Range<usize>) -> Records {
-    let (mut records, mut metadata) = (Records::default(), Metadata::new(partition));
+pub fn raw_records(
+    encoding: &Encoding,
+    origin: Origin<'_>,
+    events: Events<'_>,
+    range: Range<usize>,
+) -> Records {
+    let (mut records, mut metadata) = (Records::default(), Metadata::new(origin));
     for (index, event) in range.clone().zip(events.slice(range).iter()) {
         let out = &mut records.data;
         match encoding {

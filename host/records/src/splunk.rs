@@ -15,6 +15,8 @@ pub struct Splunk {
     /// `index` and its like, each with its text unless the connector renders that.
     keys: Vec<(&'static str, Option<String>)>,
     indexed: Vec<IndexedField>,
+    /// The field that the default `metadata` has if records name their hub.
+    hub: Option<IndexedField>,
 }
 
 impl Splunk {
@@ -24,6 +26,7 @@ impl Splunk {
             format: settings.format.unwrap_or(Format::Event),
             keys: settings.templates().map(key).collect(),
             indexed: settings.metadata().into_iter().filter_map(IndexedField::parse).collect(),
+            hub: IndexedField::parse(Member::EventHub.name()).filter(|_| settings.metadata.is_none()),
         }
     }
 
@@ -58,7 +61,8 @@ impl Splunk {
     ) -> Result<(), Malformed> {
         let start = out.len();
         out.extend_from_slice(b",\"fields\":{");
-        for field in &self.indexed {
+        let hub = self.hub.as_ref().filter(|_| metadata.names_hub);
+        for field in hub.into_iter().chain(&self.indexed) {
             field.write(out, metadata, event)?;
         }
         match out.last_mut() {

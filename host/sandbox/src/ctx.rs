@@ -12,6 +12,7 @@ use wasmtime::component::{HasData, Linker, ResourceTable};
 
 use crate::deadline::HostTime;
 use crate::hubs::Hubs;
+use crate::resources::Resources;
 use crate::staged::StagedSend;
 use hubcap_error::Error;
 
@@ -34,6 +35,7 @@ pub(crate) struct Effects {
 /// The state of one instance's Hubcap imports. Keep it in the `Store`'s data.
 pub struct HubcapCtx {
     pub(crate) hubs: Arc<Hubs>,
+    pub(crate) resources: Arc<Resources>,
     pub(crate) limits: Limits,
     pub(crate) grants: Grants,
     pub(crate) effects: Effects,
@@ -91,12 +93,13 @@ impl HubcapCtxBuilder {
     /// Checks the configuration against the policy. Returns the context, and the part of the
     /// settings that the component's `configure` takes.
     pub fn build(self) -> Result<(HubcapCtx, lifecycle::Settings), Error> {
-        let checked = crate::settings::check(&self.config, &self.policy, Unset::Later);
-        crate::version::report(&self.config, checked.diagnostics, checked.problems)?;
+        let network = self.policy.network(self.resolver);
+        let checked = crate::settings::check(&self.config, &self.policy, &network, Unset::Later);
+        checked.findings.report(&self.config)?;
         let settings = checked.settings?;
         let connections = settings.connections.keys().cloned().collect();
-        let hubs = Hubs::new(&settings, self.policy.network(self.resolver), None);
-        let mut ctx = HubcapCtx::new(Arc::new(hubs), self.policy.limits);
+        let hubs = Hubs::new(&settings, network, None);
+        let mut ctx = HubcapCtx::new(Arc::new(hubs), checked.resources, self.policy.limits);
         ctx.grants =
             Grants { connections, may_send: true, may_query: true, may_commit: Some(i64::MIN..=i64::MAX) };
         Ok((ctx, checked.for_guest))
@@ -131,9 +134,10 @@ impl HubcapCtx {
         self.take_effects();
     }
 
-    pub(crate) fn new(hubs: Arc<Hubs>, limits: Limits) -> Self {
+    pub(crate) fn new(hubs: Arc<Hubs>, resources: Arc<Resources>, limits: Limits) -> Self {
         Self {
             hubs,
+            resources,
             limits,
             grants: Grants::default(),
             effects: Effects::default(),

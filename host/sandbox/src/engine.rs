@@ -153,8 +153,10 @@ impl Runtime {
             off_the_runtime(move || host.link(&bytes, &key).map(|(a, b)| (a, b, bytes))).await??;
 
         let sandbox = Sandbox::new(self.clone(), Arc::default(), Arc::new(SystemResolver));
-        let (mut instance, allowance) =
-            (Instance::new(&sandbox, Arc::default(), &linked).await?, Allowance::full(sandbox.policy.limits));
+        let (mut instance, allowance) = (
+            Instance::new(&sandbox, Arc::default(), Arc::default(), &linked).await?,
+            Allowance::full(sandbox.policy.limits),
+        );
         let (about, _) = instance
             .call(Grants::default(), allowance, async |guest, store| {
                 guest.lifecycle.call_describe(store).await

@@ -23,14 +23,20 @@ pub struct Hub {
     pub client: Client,
     /// The connection's settings.
     pub settings: Connection,
+    /// The other hubs that are read over this connection.
+    siblings: Mutex<HashMap<String, Arc<Hub>>>,
+}
+
+/// The way out with the connection's proxy and certificates.
+pub(crate) fn network_of(settings: &Connection, network: &Network) -> Result<Network, Error> {
+    let proxy = settings.proxy.as_ref().map(|proxy| proxy.read()).transpose().map_err(Error::invalid)?;
+    network.configured(proxy.as_ref(), settings.ca_file.as_deref()).map_err(Error::invalid)
 }
 
 impl Hub {
     fn open(settings: &Connection, network: &Network) -> Result<Self, Error> {
         let address = HubAddress::of(settings).map_err(Error::invalid)?;
-        let proxy = settings.proxy.as_ref().map(|proxy| proxy.read()).transpose().map_err(Error::invalid)?;
-        let network =
-            network.configured(proxy.as_ref(), settings.ca_file.as_deref()).map_err(Error::invalid)?;
+        let network = network_of(settings, network)?;
         let credential: Arc<dyn TokenSource> = match (&address.connection_string, &settings.connection_string)
         {
             (Some(parsed), Some(source)) => {
@@ -53,7 +59,19 @@ impl Hub {
             retry: settings.retry,
             reconnect: settings.reconnect,
         });
-        Ok(Self { client, settings: settings.clone() })
+        Ok(Self { client, settings: settings.clone(), siblings: Mutex::default() })
+    }
+
+    fn sibling(&self, hub: &str) -> Arc<Self> {
+        let make = || {
+            Self {
+                client: self.client.for_hub(hub),
+                settings: self.settings.clone(),
+                siblings: Mutex::default(),
+            }
+            .into()
+        };
+        self.siblings.lock().entry(hub.to_owned()).or_insert_with(make).clone()
     }
 
     pub(crate) async fn consumer_groups(&self) -> Result<Vec<ConsumerGroup>, Error> {
@@ -88,7 +106,19 @@ impl Hubs {
         self.slots.contains_key(label)
     }
 
+    /// The connection's own hub.
     pub fn get(&self, label: &str) -> Result<Arc<Hub>, Error> {
+        Some(self.open(label)?).filter(|hub| !hub.client.options().hub.is_empty()).ok_or_else(|| {
+Error::invalid(format!("connection '{label}': no hub is named: set event_hub, or add EntityPath to the connection string"))
+})
+    }
+
+    /// Any hub of the connection's namespace.
+    pub fn get_named(&self, label: &str, hub: &str) -> Result<Arc<Hub>, Error> {
+        Ok(self.open(label)?.sibling(hub))
+    }
+
+    fn open(&self, label: &str) -> Result<Arc<Hub>, Error> {
         let (settings, slot) = self
             .slots
             .get(label)

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hubcap_bindings::{Label, amqp, checkpoints, clock, log, management, types};
+use hubcap_bindings::{Label, amqp, checkpoints, clock, hashing, log, lookups, management, schemas, types};
 use hubcap_error::{Error, Fault};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use crate::Hub;
-use crate::Hubcap;
 use crate::guest_text::{for_guest, printable};
 use crate::staged::StagedSend;
+use crate::{Hub, Hubcap, OFFLINE_TIME_MILLIS};
 
 /// What a log message or a send costs besides its bytes, so that empty ones count too.
 const OVERHEAD_BYTES: usize = 128;
@@ -134,6 +133,33 @@ impl management::Host for Hubcap<'_> {
     }
 }
 
+impl hashing::Host for Hubcap<'_> {
+    fn hmac(&mut self, key: String, data: Vec<u8>) -> Result<Result<Vec<u8>, types::Error>> {
+        Ok(self.ctx.resources.hmac(&key, &data).map(|tag| tag.as_ref().to_vec()).map_err(for_guest))
+    }
+}
+
+impl lookups::Host for Hubcap<'_> {
+    fn find(&mut self, table: String, key: Vec<u8>) -> Result<Result<Option<Vec<u8>>, types::Error>> {
+        let found =
+            self.ctx.resources.files.tables.get(&table).map(|table| table.find(&key).map(<[u8]>::to_vec));
+        Ok(found.ok_or_else(|| types::Error::Invalid(format!("there is no look-up table `{table:.100}`"))))
+    }
+}
+
+impl schemas::Host for Hubcap<'_> {
+    async fn get(&mut self, function: String, id: String) -> Result<Result<Option<String>, types::Error>> {
+        let ctx = &*self.ctx;
+        Ok(match ctx.resources.schemas.get(&function).filter(|_| ctx.grants.may_commit.is_some()) {
+            None => Err(types::Error::Denied("this call was not granted that function's registry".into())),
+            Some(_) if ctx.resources.is_offline => {
+                Err(types::Error::Invalid("the schema registry is not asked offline".into()))
+            }
+            Some(schemas) => ctx.host_time.count(schemas.get(&id)).await.map_err(for_guest),
+        })
+    }
+}
+
 impl log::Host for Hubcap<'_> {
     fn write(&mut self, level: log::Level, message: String) -> Result<()> {
         let ctx = &mut *self.ctx;
@@ -164,6 +190,10 @@ impl log::Host for Hubcap<'_> {
 
 impl clock::Host for Hubcap<'_> {
     fn now(&mut self) -> Result<i64> {
-        Ok(jiff::Timestamp::now().as_microsecond())
+        Ok(if self.ctx.resources.is_offline {
+            OFFLINE_TIME_MILLIS * 1000
+        } else {
+            jiff::Timestamp::now().as_microsecond()
+        })
     }
 }

@@ -23,6 +23,7 @@ use crate::deadline;
 use crate::engine::Linked;
 use crate::engine::wrong_interface;
 use crate::hubs::Hubs;
+use crate::resources::Resources;
 use crate::wasi_http::GrantedHttp;
 use crate::{Hubcap, HubcapCtx, Runtime, add_to_linker};
 
@@ -178,12 +179,17 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub async fn new(sandbox: &Arc<Sandbox>, hubs: Arc<Hubs>, linked: &Linked) -> Result<Self, Error> {
+    pub async fn new(
+        sandbox: &Arc<Sandbox>,
+        hubs: Arc<Hubs>,
+        resources: Arc<Resources>,
+        linked: &Linked,
+    ) -> Result<Self, Error> {
         let limits = sandbox.policy.limits;
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits.handles as usize);
         let state = State {
-            hubcap: HubcapCtx::new(hubs, limits),
+            hubcap: HubcapCtx::new(hubs, resources, limits),
             table,
             wasi: WasiCtx::builder().allow_tcp(false).allow_udp(false).max_random_size(1 << 20).build(),
             http: WasiHttpCtx::new(),

@@ -1,121 +1,62 @@
 //! Checks everything that a `consume` call returns, and has it written for each destination.
 
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::time::Instant;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use hubcap_bindings::consuming::{self, ShapedRecord, Verdict};
 use hubcap_bindings::types;
 use hubcap_config::Limits;
 use hubcap_error::{Fault, Reason};
 use hubcap_processor::{Output, Rejection, Shaped};
-use hubcap_records::{BodyFormat, Encoder, Encoding, Input, Record};
-use hubcap_settings::plan::Plan;
-use hubcap_settings::{Function, Pipeline, Settings};
-use serde_json::json;
+use hubcap_records::{BodyFormat, Encoder, Input, Origin, Record};
+use hubcap_store::FailedRecords;
 
 use crate::ctx::Effects;
 use crate::guest_text::reason;
 use crate::instance::Allowance;
+use crate::routing::{Routing, Target};
 use crate::staged::span;
 
 /// How many records are written between two looks at the clock.
 const CLOCK_INTERVAL: usize = 256;
 
-/// Where the records of one source go.
-#[derive(Clone, Default)]
-pub(crate) struct Routing {
-    /// Those that take `shaped.records`.
-    plain: Vec<Target>,
-    /// One for each selection. A send function has none.
-    selected: Vec<Option<Target>>,
-    pub raw: Vec<(String, Encoding)>,
-    /// Those of its send functions.
-    pub connections: Vec<String>,
-    pub needs_bodies: bool,
-    pub is_raw_only: bool,
-    pub is_for_caller: bool,
-}
-
-#[derive(Clone)]
-struct Target {
-    name: String,
-    encoding: Encoding,
-    templates: usize,
-    partial_routing: Option<String>,
-}
-
-impl Routing {
-    pub fn to_caller(function: &str, encoding: Encoding) -> Self {
-        let needs_bodies = !matches!(encoding, Encoding::Original);
-        let caller = Target { name: function.to_owned(), encoding, templates: 0, partial_routing: None };
-        Self { plain: vec![caller], needs_bodies, is_for_caller: true, ..Self::default() }
-    }
-
-    pub fn of(settings: &Settings, pipeline: &Pipeline, component_digest: &str) -> Self {
-        let partial_routing = match settings.functions.get(&pipeline.source) {
-            Some(Function::Consume(source)) if source.split.is_some() && !pipeline.routes.is_empty() => {
-                let routing = json!([component_digest, source, pipeline.routes, pipeline.otherwise]);
-                Some(format!("{:.16}", hex::encode(digest(&SHA256, routing.to_string().as_bytes()))))
-            }
-            _ => None,
-        };
-        let target = |name: &String, always: bool| {
-            let destination = settings.destinations.get(name)?;
-            let (templates, partial_routing) =
-                (destination.templates().len(), partial_routing.clone().filter(|_| !always));
-            Some(Target {
-                name: name.clone(),
-                encoding: Encoding::of(destination),
-                templates,
-                partial_routing,
-            })
-        };
-        let (plan, raw_to) = (Plan::of(settings, pipeline), pipeline.raw_to.names());
-        let senders = plan.targets.iter().filter_map(|target| settings.functions.get(&target.name));
-        let connections =
-            senders.filter_map(|function| settings.connection(function.common().connection.as_deref()));
-        Self {
-            plain: plan.plain.iter().filter_map(|name| target(name, true)).collect(),
-            selected: plan.targets.iter().map(|planned| target(&planned.name, planned.always)).collect(),
-            raw: raw_to
-                .iter()
-                .filter_map(|name| Some((name.clone(), target(name, true)?.encoding)))
-                .collect(),
-            connections: connections.map(|(label, _)| label.to_owned()).collect(),
-            needs_bodies: plan.needs_bodies,
-            is_raw_only: !pipeline.shapes() && !raw_to.is_empty(),
-            is_for_caller: false,
-        }
-    }
-
-    fn targets(&self) -> impl Iterator<Item = &Target> {
-        self.plain.iter().chain(self.selected.iter().flatten())
-    }
-}
-
 /// Checks that a guest's rejections are in order and within `range`, and numbers them from the batch's start.
+/// Those of one event's records for one destination become one. `numbering` is that of the records.
 pub(crate) fn check_rejections(
     rejections: &[types::Rejection],
     range: &Range<usize>,
+    numbering: &str,
 ) -> Result<Vec<Rejection>, Fault> {
     let in_order = rejections.is_sorted_by_key(|rejection| rejection.index);
     if !in_order || rejections.last().is_some_and(|last| last.index as usize >= range.len()) {
         return Err(Fault::contract("its rejections are out of order or outside the batch"));
     }
-    let renumber = |rejection: &types::Rejection| Rejection {
-        index: range.start + rejection.index as usize,
-        destination: rejection.destination.clone(),
-        reason: reason(rejection),
-    };
-    Ok(rejections.iter().map(renumber).collect())
+    let mut merged = BTreeMap::new();
+    for given in rejections {
+        let failed = given
+            .record_index
+            .map(|index| FailedRecords { indexes: [index].into(), numbering: numbering.into() });
+        let rejection = merged.entry((given.index, &given.destination)).or_insert_with(|| Rejection {
+            index: range.start + given.index as usize,
+            destination: given.destination.clone(),
+            failed: failed.clone(),
+            reason: reason(given),
+        });
+        rejection.failed = FailedRecords::union(rejection.failed.take(), failed.as_ref());
+    }
+    Ok(merged.into_values().collect())
 }
 
 /// The result of one call, and what the guest was given.
 pub(crate) struct Returned<'a> {
     pub shaped: consuming::Shaped,
     pub input: &'a Input<'a>,
-    pub partition: &'a str,
+    pub origin: Origin<'a>,
+    /// The only records that were asked for, if not all were.
+    pub only_records: &'a [u32],
+    /// What a rejection's `record-index` depends on.
+    pub numbering: String,
     pub range: Range<usize>,
     pub allowance: Allowance,
     pub limits: Limits,
@@ -140,9 +81,10 @@ impl Returned<'_> {
         let mut shaped = Shaped {
             range: range.clone(),
             outputs: Vec::new(),
-            rejections: check_rejections(&returned.rejections, range)?,
+            rejections: check_rejections(&returned.rejections, range, &self.numbering)?,
             dropped: returned.verdicts.iter().filter(|verdict| **verdict == Verdict::Dropped).count(),
             repaired: (returned.repaired as usize).min(range.len()),
+            untimed: returned.untimed as usize,
             commit: effects.commit.and_then(committed).map(|index| range.start + index),
         };
         // What the output shows of each event, to hold its verdict against.
@@ -211,11 +153,10 @@ impl Returned<'_> {
         }
         let room = self.allowance.output_bytes.saturating_sub(shaped.weight());
         let mut encoder =
-            Encoder::new(&target.encoding, self.input, self.partition, self.range.start, records.len());
-        let may_be_rejected = rendered.is_none() && !self.shaped.rejections.is_empty();
+            Encoder::new(&target.encoding, self.input, self.origin, self.range.start, records.len());
+        let rejected = if rendered.is_none() { self.rejected_for(target) } else { HashSet::new() };
         let (mut texts, mut failed) = (texts.chunks(target.templates.max(1)), None);
-        // Where the records of the present event begin.
-        let mut first = 0;
+
         for (position, record) in records.iter().enumerate() {
             if position % CLOCK_INTERVAL == CLOCK_INTERVAL - 1
                 && self.returned_at.elapsed() > self.allowance.time
@@ -223,12 +164,11 @@ impl Returned<'_> {
                 return Err(Fault::limit("running time", "call_timeout_ms", self.limits.call_timeout_ms));
             }
             let texts = texts.next().unwrap_or_default().iter().map(|text| span(*text).of(data));
-            if may_be_rejected && records.get(first).is_some_and(|first| first.event != record.event) {
-                first = position;
-            }
-            if failed == Some(record.event)
-                || may_be_rejected && self.is_rejected(record.event, position - first, target)
-            {
+            let is_rejected =
+                || [None, Some(record.index)].iter().any(|index| rejected.contains(&(record.event, *index)));
+            let is_unwanted =
+                !self.only_records.is_empty() && self.only_records.binary_search(&record.index).is_err();
+            if failed == Some(record.event) || is_unwanted || !rejected.is_empty() && is_rejected() {
                 continue;
             }
             let checked = Record {
@@ -241,6 +181,7 @@ impl Returned<'_> {
                     consuming::BodyFormat::Base64 => BodyFormat::Base64,
                 },
                 is_changed: record.is_changed,
+                part: record.is_part.then_some(record.index),
             };
             if let Err(problem) = encoder.push(checked, texts) {
                 failed = Some(record.event);
@@ -250,6 +191,7 @@ impl Returned<'_> {
                 shaped.rejections.push(Rejection {
                     index: self.range.start + checked.event,
                     destination,
+                    failed: None,
                     reason,
                 });
             }
@@ -268,15 +210,17 @@ impl Returned<'_> {
         Ok(())
     }
 
-    /// Whether the guest rejected this record of `event` for `target`.
-    fn is_rejected(&self, event: u32, record: usize, target: &Target) -> bool {
-        let rejections = &self.shaped.rejections;
-        let of_event =
-            rejections.iter().skip(rejections.partition_point(|rejection| rejection.index < event));
-        of_event.take_while(|rejection| rejection.index == event).any(|rejection| {
-            rejection.record_index.is_none_or(|index| index as usize == record)
-                && rejection.destination.as_ref().is_none_or(|name| *name == target.name)
-        })
+    /// The events that the guest rejected for `target`, each with the index of a record if it rejected only that.
+    fn rejected_for(&self, target: &Target) -> HashSet<(u32, Option<u32>)> {
+        let applies = |rejection: &&types::Rejection| {
+            rejection.destination.as_ref().is_none_or(|name| *name == target.name)
+        };
+        self.shaped
+            .rejections
+            .iter()
+            .filter(applies)
+            .map(|rejection| (rejection.index, rejection.record_index))
+            .collect()
     }
 }
 

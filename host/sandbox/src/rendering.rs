@@ -34,6 +34,11 @@ impl Calls {
         Self::of(CallForm::Records)
     }
 
+    /// Like [`records`](Self::records), with strings that the declared types convert, as the rows of a CSV file have.
+    pub fn text_records() -> Self {
+        Self::of(CallForm::TextRecords)
+    }
+
     /// Each call is an event's body, which stands in for the `payload` template.
     pub fn bodies() -> Self {
         Self::of(CallForm::Bodies)
@@ -145,7 +150,7 @@ impl Splittable for Rendering<'_> {
             packed::send(job(&guest.sending, "sending")?, store, name, &calls.0).await
         });
         let (returned, effects) = call.await?;
-        let rejections = check_rejections(&returned.map_err(from_guest)?, &range)?;
+        let rejections = check_rejections(&returned.map_err(from_guest)?, &range, "")?;
         let mut events =
             effects.sends.into_iter().map(|send| send.encode(None)).collect::<Result<Vec<_>, _>>()?;
         let mut answered = vec![false; range.len()];

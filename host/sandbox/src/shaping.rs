@@ -8,77 +8,16 @@ use hubcap_bindings::{consuming, types};
 use hubcap_client::EventBatch;
 use hubcap_error::Error;
 use hubcap_processor::{Output, Rejection, Shaped};
-use hubcap_records::{Encoding, Input, InputKind, raw_records};
-use hubcap_settings::Settings;
+use hubcap_records::{Input, InputKind, Origin, raw_records};
 
-use crate::Version;
 use crate::ctx::Grants;
 use crate::guest_text::from_guest;
 use crate::instance::{Allowance, job};
-use crate::output::{Returned, Routing};
+use crate::output::Returned;
+use crate::routing::Routing;
 use crate::splitter::Splittable;
 use crate::version::unknown;
-
-/// How records are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Format {
-    /// A JSON line of metadata and body.
-    #[default]
-    Envelope,
-    /// A JSON line of the body's own object and `_time`.
-    Event,
-    /// The body alone, as one line.
-    Body,
-    /// Nothing is written: read the events themselves.
-    Original,
-}
-
-/// What is being consumed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
-    /// A pipeline, whose records go to its destinations.
-    Pipeline(String),
-    /// A `consume` function, whose records go to its caller.
-    Function(String, Format),
-}
-
-impl Source {
-    /// The pipeline's or function's name.
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Pipeline(name) | Self::Function(name, _) => name,
-        }
-    }
-
-    /// The name of the `consume` function behind it.
-    pub fn function<'a>(&'a self, settings: &'a Settings) -> Result<&'a str, Error> {
-        match self {
-            Self::Function(name, _) => Ok(name),
-            Self::Pipeline(name) => match settings.pipelines.get(name) {
-                Some(pipeline) => Ok(&pipeline.source),
-                None => Err(unknown("pipeline", name, settings.pipelines.keys())),
-            },
-        }
-    }
-
-    fn for_guest(&self) -> types::Source {
-        match self {
-            Self::Pipeline(name) => types::Source::Pipeline(name.clone()),
-            Self::Function(name, _) => types::Source::Function(name.clone()),
-        }
-    }
-}
-
-impl Format {
-    fn encoding(self) -> Encoding {
-        match self {
-            Self::Envelope => Encoding::Lines(hubcap_settings::Format::Envelope),
-            Self::Event => Encoding::Lines(hubcap_settings::Format::Event),
-            Self::Body => Encoding::Lines(hubcap_settings::Format::Body),
-            Self::Original => Encoding::Original,
-        }
-    }
-}
+use crate::{Source, Version};
 
 /// Events of one partition, on their way through the connector.
 pub struct Shaping<'a> {
@@ -88,6 +27,8 @@ pub struct Shaping<'a> {
     pub partition: &'a str,
     /// The events.
     pub events: &'a EventBatch,
+    /// If not empty, there is one event, and only its records with these indexes are wanted. They are in order.
+    pub only_records: &'a [u32],
 }
 
 impl Splittable for Shaping<'_> {
@@ -104,7 +45,7 @@ impl Splittable for Shaping<'_> {
             true => Shaped { commit: range.clone().last(), range, ..Shaped::default() },
             false => self.call_guest(version, &routing, range, allowance).await?,
         };
-        Ok(self.with_raw(&routing, shaped))
+        Ok(self.with_raw(version, &routing, shaped))
     }
 
     fn input_bytes(&self, range: Range<usize>) -> usize {
@@ -123,7 +64,7 @@ impl Splittable for Shaping<'_> {
         shaped
             .outputs
             .extend(routing.is_for_caller.then(|| Output::new(self.source.name(), Default::default())));
-        self.with_raw(&routing, shaped)
+        self.with_raw(version, &routing, shaped)
     }
 
     fn rejections(part: &Shaped) -> &[Rejection] {
@@ -138,21 +79,27 @@ impl Shaping<'_> {
     }
 
     fn routing<'a>(&self, version: &'a Version) -> Result<std::borrow::Cow<'a, Routing>, Error> {
-        match self.source {
-            Source::Function(name, format) => {
-                Ok(std::borrow::Cow::Owned(Routing::to_caller(name, format.encoding())))
-            }
-            Source::Pipeline(name) => {
-                let routing = version.routings.get(name).map(std::borrow::Cow::Borrowed);
-                routing.ok_or_else(|| unknown("pipeline", name, version.settings.pipelines.keys()))
-            }
+        let name = self.source.name();
+        if let Some(format) = self.source.format() {
+            return Ok(std::borrow::Cow::Owned(Routing::to_caller(name, format.encoding())));
+        }
+        let routing = version.routings.get(name).map(std::borrow::Cow::Borrowed);
+        routing.ok_or_else(|| unknown("pipeline", name, version.settings.pipelines.keys()))
+    }
+
+    fn origin<'a>(&'a self, version: &'a Version) -> Origin<'a> {
+        Origin {
+            hub: version.hub_name(self.source),
+            partition: self.partition,
+            names_hub: self.source.hub().is_some(),
         }
     }
 
     /// The host writes these records itself, so that no fault of a guest can leave one out.
-    fn with_raw(&self, routing: &Routing, mut shaped: Shaped) -> Shaped {
+    fn with_raw(&self, version: &Version, routing: &Routing, mut shaped: Shaped) -> Shaped {
         for (name, encoding) in routing.raw.iter().filter(|_| !shaped.range.is_empty()) {
-            let records = raw_records(encoding, self.partition, self.events.view(), shaped.range.clone());
+            let records =
+                raw_records(encoding, self.origin(version), self.events.view(), shaped.range.clone());
             shaped.outputs.push(Output { is_raw: true, ..Output::new(name, records) });
         }
         shaped
@@ -174,22 +121,34 @@ impl Shaping<'_> {
             may_query: false,
             may_commit: ends.map(|(first, last)| first.sequence_number()..=last.sequence_number()),
         };
-        let (source, rows) = (self.source.for_guest(), for_guest(&input));
+        let (source, origin, rows) = (self.source.for_guest(), self.origin(version), for_guest(&input));
         let call = version.call(grants, allowance, async |guest, store| {
             let consuming = job(&guest.consuming, "consuming")?;
             packed::consume(
                 consuming,
                 store,
-                (&source, self.partition, input.data(), &rows, routing.needs_bodies),
+                (
+                    &source,
+                    origin.hub,
+                    origin.partition,
+                    input.data(),
+                    &rows,
+                    routing.needs_bodies,
+                    self.only_records,
+                ),
             )
             .await
         });
         let (shaped, effects) = call.await?;
         let (shaped, limits) = (shaped.map_err(from_guest)?, version.sandbox.policy.limits);
+        let numbering =
+            if shaped.rejections.is_empty() { String::new() } else { version.record_numbering(self.source) };
         let returned = Returned {
             shaped,
             input: &input,
-            partition: self.partition,
+            origin,
+            only_records: self.only_records,
+            numbering,
             range,
             allowance,
             limits,
@@ -208,6 +167,8 @@ fn for_guest(input: &Input<'_>) -> Vec<Packed<consuming::Event>> {
         offset: span(event.offset),
         partition_key: span(event.partition_key),
         metadata: span(event.metadata),
+        content_type: span(event.content_type),
+        content_encoding: span(event.content_encoding),
         body_kind: match event.kind {
             InputKind::Bytes => consuming::BodyKind::Bytes,
             InputKind::Value => consuming::BodyKind::Value,

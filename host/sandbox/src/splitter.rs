@@ -110,7 +110,7 @@ impl Splitter {
             };
             return Ok(batch.give_up_on(
                 &history.current(),
-                Rejection { index: range.start, destination: None, reason },
+                Rejection { index: range.start, destination: None, failed: None, reason },
             ));
         }
     }

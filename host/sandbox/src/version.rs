@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use hubcap_bindings::{lifecycle, types};
 use hubcap_config::{Config, Unset};
-use hubcap_error::{Error, Fault, Problem, Problems};
+use hubcap_error::{Error, Fault};
 use hubcap_settings::check::Diagnostic;
 use hubcap_settings::{Function, Settings};
 use parking_lot::Mutex;
+use serde_json::json;
 use wasmtime::Store;
 
 use crate::ctx::{Effects, Grants};
@@ -16,7 +17,8 @@ use crate::engine::off_the_runtime;
 use crate::guest_text::quoted;
 use crate::hubs::Hubs;
 use crate::instance::{Allowance, Exports, Instance, State};
-use crate::output::Routing;
+use crate::resources::Resources;
+use crate::routing::{Routing, fingerprint};
 use crate::{Component, Hub, Sandbox, Source, settings};
 
 /// WebAssembly memory never shrinks, so an instance that has grown by more is not kept.
@@ -39,6 +41,8 @@ pub struct Version {
     /// Whether each is a pipeline, and its name.
     reads_metadata: HashSet<(bool, String)>,
     hubs: Arc<Hubs>,
+    hub_names: HashMap<String, String>,
+    resources: Arc<Resources>,
     for_guest: lifecycle::Settings,
     idle: Mutex<Vec<Instance>>,
 }
@@ -53,21 +57,23 @@ impl Version {
         unset: Unset,
         earlier: Option<&Self>,
     ) -> Result<Self, Error> {
-        let policy = sandbox.policy.clone();
+        let (policy, network) = (sandbox.policy.clone(), sandbox.network.clone());
         let (checked, config) =
-            off_the_runtime(move || (settings::check(&config, &policy, unset), config)).await?;
-        let (mut diagnostics, settings) = (checked.diagnostics, checked.settings.map(Arc::new));
+            off_the_runtime(move || (settings::check(&config, &policy, &network, unset), config)).await?;
+        let (mut findings, settings) = (checked.findings, checked.settings.map(Arc::new));
         let readable = settings.clone().unwrap_or_default();
         let hubs =
             Arc::new(Hubs::new(&readable, sandbox.network.clone(), earlier.map(|version| &*version.hubs)));
-        let (instance, configured) = configure(sandbox, &hubs, &component, &checked.for_guest).await?;
-        diagnostics.extend(configured.as_ref().err().into_iter().flatten().map(|found| Diagnostic {
-            path: found.path.iter().map(|key| quoted(key)).collect(),
-            message: quoted(&found.message),
-            fix: quoted(&found.fix),
+        let (instance, configured) =
+            configure(sandbox, &hubs, &checked.resources, &component, &checked.for_guest).await?;
+        findings.diagnostics.extend(configured.as_ref().err().into_iter().flatten().map(|found| {
+            Diagnostic {
+                path: found.path.iter().map(|key| quoted(key)).collect(),
+                message: quoted(&found.message),
+                fix: quoted(&found.fix),
+            }
         }));
-        let config = off_the_runtime(move || report(&config, diagnostics, checked.problems).map(|()| config))
-            .await??;
+        let config = off_the_runtime(move || findings.report(&config).map(|()| config)).await??;
         let configured =
             configured.map_err(|_| Fault::contract("it refused the settings and gave no reason"))?;
         let settings = settings?;
@@ -87,6 +93,8 @@ impl Version {
             config,
             sandbox: sandbox.clone(),
             hubs,
+            hub_names: checked.hub_names,
+            resources: checked.resources,
             for_guest: checked.for_guest,
             idle: Mutex::new(vec![instance]),
         })
@@ -95,6 +103,42 @@ impl Version {
     /// The connection with this label.
     pub fn hub(&self, label: &str) -> Result<Arc<Hub>, Error> {
         self.hubs.get(label)
+    }
+
+    /// The hub that `source` reads.
+    pub fn hub_of(&self, source: &Source) -> Result<Arc<Hub>, Error> {
+        let (_, label) = self.function(source.function(&self.settings)?)?;
+        source.hub().map_or_else(|| self.hubs.get(label), |hub| self.hubs.get_named(label, hub))
+    }
+
+    /// Whether `other` has the same configuration, and found the same in the files and hash keys that it names.
+    pub fn means_the_same(&self, other: &Self) -> bool {
+        self.config.means_the_same(&other.config) && self.resources.holds_the_same(&other.resources)
+    }
+
+    /// Fails if any hash key could not be read.
+    pub fn check_hash_keys(&self) -> Result<(), Error> {
+        self.resources.check_keys()
+    }
+
+    /// Stands for the settings that decide which record of an event has which index.
+    pub fn record_numbering(&self, source: &Source) -> String {
+        let name = source.function(&self.settings).unwrap_or_default();
+        let parts = self.settings.consume(name).map(|function| {
+            json!([
+                function.decode,
+                function.decompress,
+                function.repairs_json(),
+                function.split(),
+                self.resources.files.avro_schemas.get(name)
+            ])
+        });
+        fingerprint(&parts.unwrap_or_default())
+    }
+
+    pub(crate) fn hub_name<'a>(&'a self, source: &'a Source) -> &'a str {
+        let own = || self.hub_names.get(self.function(source.function(&self.settings).ok()?).ok()?.1);
+        source.hub().or_else(|| own().map(String::as_str)).unwrap_or_default()
     }
 
     /// The connections that have been used, by label.
@@ -127,9 +171,7 @@ impl Version {
 
     pub(crate) fn reads_metadata(&self, source: &Source) -> bool {
         !self.reads_metadata.is_empty()
-            && self
-                .reads_metadata
-                .contains(&(matches!(source, Source::Pipeline(_)), source.name().to_owned()))
+            && self.reads_metadata.contains(&(source.is_pipeline(), source.name().to_owned()))
     }
 
     pub(crate) fn full_allowance(&self) -> Allowance {
@@ -157,7 +199,7 @@ impl Version {
 
     /// One instance has started with these settings, so another that does not is worth a new try.
     async fn fresh(&self) -> Result<Instance, Error> {
-        match configure(&self.sandbox, &self.hubs, &self.component, &self.for_guest).await {
+        match configure(&self.sandbox, &self.hubs, &self.resources, &self.component, &self.for_guest).await {
             Ok((instance, Ok(_))) => Ok(instance),
             Ok((_, Err(_))) => {
                 Err(Error::retry("a new instance refused settings that an earlier one accepted"))
@@ -174,11 +216,14 @@ type Configured = Result<lifecycle::Configured, Vec<lifecycle::Diagnostic>>;
 async fn configure(
     sandbox: &Arc<Sandbox>,
     hubs: &Arc<Hubs>,
+    resources: &Arc<Resources>,
     component: &Component,
     settings: &lifecycle::Settings,
 ) -> Result<(Instance, Configured), Error> {
-    let mut instance = Instance::new(sandbox, hubs.clone(), component.linked()).await?;
-    let functions = settings.functions.iter().map(|function| &function.json);
+    let mut instance = Instance::new(sandbox, hubs.clone(), resources.clone(), component.linked()).await?;
+    let functions =
+        settings.functions.iter().flat_map(|function| function.avro_schema.iter().chain([&function.json]));
+    let functions = functions.chain(settings.transforms.iter().map(|(_, json)| json));
     let conditions = settings.pipelines.iter().flat_map(|pipeline| &pipeline.conditions);
     let templates = settings.templates.iter().flat_map(|templates| &templates.sources).map(|(_, text)| text);
     // Even an expression of one letter is compiled.
@@ -191,20 +236,6 @@ async fn configure(
     let (configured, _) = call.await?;
     instance.base_bytes = instance.memory_bytes();
     Ok((instance, configured))
-}
-
-/// Places `diagnostics` in the file, each once, beside the other `problems`.
-pub(crate) fn report(
-    config: &Config,
-    mut diagnostics: Vec<Diagnostic>,
-    problems: Vec<Problem>,
-) -> Result<(), Problems> {
-    let mut seen = HashSet::new();
-    diagnostics.retain(|found| seen.insert(found.clone()));
-    let mut located =
-        config.locate(diagnostics.into_iter().map(|found| (found.path, found.message, found.fix)));
-    located.extend(problems);
-    Problems::check(located)
 }
 
 pub(crate) fn unknown<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Error {

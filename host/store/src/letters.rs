@@ -1,9 +1,10 @@
 //! Dead letters, kept in groups: one file or blob for each call that added some.
 //!
 //! A group's name holds its range of sequence numbers, so when events are delivered again only the groups
-//! that overlap them are read to find the repeats. Adding never rewrites a group that has letters in it,
-//! so another process can replay and remove letters meanwhile.
+//! that overlap them are read to find the repeats. Adding writes a new group, so another process can replay and
+//! remove letters meanwhile. Only a letter that gains failed records leaves its old group, once the new one has it.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -40,9 +41,30 @@ pub struct DeadLetter {
     /// How many records of the event went to that destination, if there were several.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub records: Option<usize>,
+    /// The records that were not delivered, if the event's others were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed: Option<FailedRecords>,
     /// The whole encoded AMQP message.
     #[serde(with = "as_base64")]
     pub message: Vec<u8>,
+}
+
+/// Some of the records that an event was split into.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedRecords {
+    /// Their places among the event's records.
+    pub indexes: BTreeSet<u32>,
+    /// Stands for the settings that decoded and split the event, without which the indexes mean nothing.
+    pub numbering: String,
+}
+
+impl FailedRecords {
+    /// What failed in either of two attempts. `None` is the whole event.
+    pub fn union(one: Option<Self>, other: Option<&Self>) -> Option<Self> {
+        let (mut one, other) = one.zip(other).filter(|(one, other)| one.numbering == other.numbering)?;
+        one.indexes.extend(&other.indexes);
+        Some(one)
+    }
 }
 
 mod as_base64 {
@@ -103,7 +125,12 @@ impl Group {
 /// A partition of one hub, by the hub's creation time.
 type Stream = (String, Option<i64>);
 /// Letters of one stream, by sequence number, epoch and target.
-type Batch<'a> = BTreeMap<(i64, Option<i32>, Option<String>), &'a DeadLetter>;
+type Batch<'a> = BTreeMap<Key, Cow<'a, DeadLetter>>;
+type Key = (i64, Option<i32>, Option<String>);
+
+fn key(letter: &DeadLetter) -> Key {
+    (letter.sequence_number, letter.epoch, letter.target.clone())
+}
 
 /// The groups of a stream that may hold a letter after `floor`.
 #[derive(Default)]
@@ -130,7 +157,10 @@ impl<S: Backend> Letters<S> {
         let mut batches: BTreeMap<Stream, Batch<'_>> = BTreeMap::new();
         for letter in letters {
             let batch = batches.entry((letter.partition.clone(), letter.hub_created_at)).or_default();
-            batch.entry((letter.sequence_number, letter.epoch, letter.target.clone())).or_insert(letter);
+            let known = batch.entry(key(letter)).or_insert(Cow::Borrowed(letter));
+            if known.failed != letter.failed {
+                known.to_mut().failed = FailedRecords::union(known.failed.clone(), letter.failed.as_ref());
+            }
         }
         for (stream, batch) in batches {
             self.add_batch(stream, batch).await?;
@@ -153,16 +183,23 @@ impl<S: Backend> Letters<S> {
                 }
             }
         };
+        let mut outgrown = Vec::new();
         for group in recent.groups.iter().filter(|group| group.first <= last && first <= group.last) {
-            for stored in self.read(&group.id()).await? {
-                batch.remove(&(stored.sequence_number, stored.epoch, stored.target));
+            let mut stored = self.read(&group.id()).await?;
+            if stored.extract_if(.., |stored| absorb(&mut batch, stored)).count() > 0 {
+                outgrown.push((group.clone(), stored));
             }
         }
         if let Some((first, last)) = range(&batch) {
-            let fingerprint = format::fingerprint(&json!(batch.keys().collect::<Vec<_>>()));
+            let fingerprint = format::fingerprint(&json!(
+                batch.iter().map(|(key, letter)| (key, &letter.failed)).collect::<Vec<_>>()
+            ));
             let group = Group { partition: stream.0, hub_created_at: stream.1, first, last, fingerprint };
             let contents = format::encode(&batch.values().collect::<Vec<_>>())?;
             self.backend.set(&group.id(), Some(contents)).await?;
+            for (old, remaining) in outgrown.iter().filter(|(old, _)| *old != group) {
+                self.replace(&old.id(), remaining).await?;
+            }
             recent.groups.insert(group);
         }
         // Groups from this batch on are kept, or a long redelivery would list them all for every call.
@@ -195,6 +232,18 @@ impl<S: Backend> Letters<S> {
     async fn list(&self, prefix: &str) -> Result<impl Iterator<Item = Group> + use<S>, Error> {
         Ok(self.backend.list(prefix).await?.into_iter().filter_map(|name| Group::parse(&name)))
     }
+}
+
+/// Takes out of `batch` a letter that adds nothing to `stored`. Says whether one that does now stands for both.
+fn absorb(batch: &mut Batch<'_>, stored: &DeadLetter) -> bool {
+    let Some(new) = batch.get_mut(&key(stored)) else { return false };
+    let failed = FailedRecords::union(stored.failed.clone(), new.failed.as_ref());
+    if failed == stored.failed {
+        batch.remove(&key(stored));
+        return false;
+    }
+    new.to_mut().failed = failed;
+    true
 }
 
 /// For each of `names` that is a group of letters, when its hub was created.

@@ -19,7 +19,7 @@ pub use blob::files::BlobFiles;
 pub use checkpoint::{Advance, Checkpoint};
 pub use folder::write_atomically;
 pub use hubcap_error::Error;
-pub use letters::DeadLetter;
+pub use letters::{DeadLetter, FailedRecords};
 pub use owner::{ConfigId, Owner};
 pub use sets::{Set, Sets, Unclaimed};
 
@@ -47,6 +47,15 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// The arguments with which a command chooses these checkpoints, and none of the pipeline's other hubs.
+    pub fn selector(&self, has_siblings: bool) -> String {
+        if has_siblings {
+            format!("{} --event-hub {}", self.pipeline, self.hub)
+        } else {
+            self.pipeline.clone()
+        }
+    }
+
     /// The start of Microsoft's blob names, in the case that was given.
     fn path(&self) -> String {
         format!("{}/{}/{}/", self.host, self.hub, self.group)
@@ -110,7 +119,7 @@ pub trait Store: Send + Sync {
     fn is_shared(&self) -> bool;
 
     /// Stores letters durably, in one write for each partition among them. A letter is left out if one
-    /// with the same partition, hub, sequence number and target is stored.
+    /// with the same partition, hub, sequence number and target is stored, or merged with it if other records failed.
     async fn add_dead_letters(&self, letters: &[DeadLetter]) -> Result<(), Error>;
 
     /// The ids of the groups of dead letters, by partition and then by sequence number.

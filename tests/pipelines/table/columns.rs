@@ -114,3 +114,30 @@ fn an_existing_table_keeps_its_schema_and_partitions() {
     assert_eq!(super::count_files(&rig, "data/site=..%2F..%2Faustin", ".parquet"), 1);
     assert_eq!(numbers(&rig.dead_letters(), "/sequenceNumber"), [1]);
 }
+
+#[test]
+fn rows_of_several_hubs_name_theirs_in_a_column_or_else_in_extra() {
+    for columns in ["", "columns = { id = 'string' }"] {
+        let rig = Rig::simple("event_hubs = ['readings', 'enriched']", &format!("{LOCAL}{columns}"));
+        rig.append(["{}", r#"{"id":"a","_event_hub":"forged"}"#]);
+        rig.hub.append("enriched", 0, r#"{"id":"b"}"#).unwrap();
+        rig.run_to_end();
+        let rows = select(&Lake::of(&rig).read(), &["_event_hub", "id"]);
+        assert!(
+            [json!(["readings", "a"]), json!(["enriched", "b"])]
+                .iter()
+                .all(|row| rows.as_array().unwrap().contains(row)),
+            "{rows}"
+        );
+    }
+    let rig = Rig::simple("", LOCAL);
+    rig.append(["{}"]);
+    rig.run_to_end();
+    rig.deliver("event_hubs = ['readings']", LOCAL);
+    rig.append(["{}"]);
+    rig.run_to_end();
+    assert_eq!(
+        select(&Lake::of(&rig).read(), &["_extra"]),
+        json!([[null], [r#"{"_event_hub":"readings"}"#]])
+    );
+}

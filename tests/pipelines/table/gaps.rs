@@ -46,6 +46,18 @@ fn an_event_whose_dead_letter_was_never_stored_is_written_once_it_can_be() {
 }
 
 #[test]
+fn so_is_the_one_record_that_failed_of_a_split_event() {
+    let (rig, both) = (Rig::new(1), "to = ['table', 'hook']");
+    let (mut lake, down, up) = (Lake::of(&rig), answering(503), answering(200));
+    configure(&rig, "split = '.'\nfields = { x = 'a.b' }", both, &down);
+    rig.append([r#"[{"id":0,"a":{}}]"#, r#"[{"id":1,"a":{}},{"id":2}]"#]);
+    kill_at(rig.project.spawn(&["run"]), &rig, &mut lake, 2);
+    configure(&rig, "split = '.'\nfields = { x = 'a?.b' }", both, &up);
+    rig.run_to_end();
+    assert_eq!(lake.ids(), [0, 1, 1, 2], "the event is written again, since a table knows only whole events");
+}
+
+#[test]
 fn so_is_one_that_the_table_itself_refused() {
     let (rig, both) = (Rig::new(1), "to = ['table', 'hook']");
     let (mut lake, down, up) = (Lake::of(&rig), answering(503), answering(200));

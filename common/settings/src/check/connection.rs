@@ -6,13 +6,13 @@ use super::address::{WEB, check_url, host_of, is_bare_host};
 use super::identity::{self, is_entra, spelled};
 use super::{Context, Place, refuse_keys, require};
 
-const NAME_FIX: &str =
+pub const NAME_FIX: &str =
     "Use letters, digits, periods, hyphens and underscores, and begin with a letter or digit.";
 
 pub fn check(place: &Place<'_>, context: &Context<'_>, connection: &Connection) {
     identity::check(place, &connection.identity);
     if is_entra(&connection.identity) {
-        check_entra(place, connection);
+        check_entra(place, context, connection);
     } else {
         check_connection_string(place, context, connection);
     }
@@ -28,7 +28,7 @@ pub fn check(place: &Place<'_>, context: &Context<'_>, connection: &Connection) 
 }
 
 /// Whether a hub or group of this name stays one segment of a path.
-fn is_name(name: &str) -> bool {
+pub fn is_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
 }
@@ -58,7 +58,7 @@ fn check_connection_string(place: &Place<'_>, context: &Context<'_>, connection:
     }
     let Some(facts) = context.facts(&place.at("connection_string").path) else { return };
     match (connection.event_hub.as_deref(), facts.entity_path.as_deref()) {
-        (None, None) => {
+        (None, None) if !context.namespaces.contains(place.key()) => {
             require(place, "event_hub", "a connection string with no EntityPath", "the hub's name")
         }
         (_, Some(path)) if !is_name(path) => {
@@ -76,7 +76,7 @@ fn check_connection_string(place: &Place<'_>, context: &Context<'_>, connection:
     }
 }
 
-fn check_entra(place: &Place<'_>, connection: &Connection) {
+fn check_entra(place: &Place<'_>, context: &Context<'_>, connection: &Connection) {
     let auth = spelled(connection.identity.auth.unwrap_or_default());
     let string = [("connection_string", connection.connection_string.is_some())];
     refuse_keys(place, &string, &format!("with {auth}"), "remove `auth`");
@@ -93,7 +93,7 @@ fn check_entra(place: &Place<'_>, connection: &Connection) {
             },
         ),
     }
-    if connection.event_hub.is_none() {
+    if connection.event_hub.is_none() && !context.namespaces.contains(place.key()) {
         require(place, "event_hub", &auth, "the hub's name");
     }
 }

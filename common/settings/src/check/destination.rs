@@ -24,7 +24,8 @@ pub fn check(place: &Place<'_>, context: &Context<'_>, destination: &Destination
         Destination::File(file) if file.path.as_os_str().is_empty() => {
             place.at("path").report("`path` is empty", "Name a file, such as out/readings.jsonl.");
         }
-        Destination::File(_) | Destination::Stdout(_) => {}
+        Destination::File(file) => check_file_path(&place.at("path"), &file.path.to_string_lossy()),
+        Destination::Stdout(_) => {}
         Destination::SplunkHec(splunk) => {
             check_url(place, "url", Some(&splunk.url), WEB, "https://splunk.example.com:8088");
             let timeout = [(
@@ -45,6 +46,19 @@ pub fn check(place: &Place<'_>, context: &Context<'_>, destination: &Destination
         Destination::Http(http) => check_http(place, http),
         Destination::EventHub(copy) => context.check_connection_key(place, Some(&copy.connection)),
         Destination::Iceberg(iceberg) => check_iceberg(place, iceberg),
+    }
+}
+
+/// These would be taken letter for letter, which is never what they were written for.
+fn check_file_path(place: &Place<'_>, path: &str) {
+    if path.contains("((") || ["%Y", "%m", "%d", "%H"].iter().any(|field| path.contains(field)) {
+        place.report(
+            "a file's `path` takes no slots or dates",
+            "Write a fixed path. To divide records among files, give each a destination and a route.",
+        );
+    }
+    if [".gz", ".zst", ".zip"].iter().any(|ending| path.to_lowercase().ends_with(ending)) {
+        place.report("a `file` destination does not compress", "End the path in .jsonl.");
     }
 }
 
@@ -104,6 +118,9 @@ fn check_iceberg(place: &Place<'_>, iceberg: &Iceberg) {
                 );
             }
         }
+    }
+    if iceberg.table.contains("((") {
+        place.at("table").report("`table` takes no slots", "Give each table a destination and a route.");
     }
     // The parts become folders of the warehouse.
     if iceberg.table.split('.').any(|part| part.is_empty() || part.contains(['/', '\\'])) {

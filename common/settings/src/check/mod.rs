@@ -2,13 +2,14 @@
 
 mod address;
 mod connection;
+mod consume;
 mod destination;
 mod identity;
 mod pipeline;
 mod report;
 mod schema;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
@@ -16,7 +17,7 @@ pub use report::{Diagnostic, Place, Report, choose_from, did_you_mean};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Decode, Function, Settings};
+use crate::{Function, Settings, Transform};
 
 static SCHEMA: LazyLock<schema::Schema> = LazyLock::new(|| schema::Schema(Settings::schema()));
 
@@ -50,12 +51,15 @@ pub fn settings(top: &Place<'_>, json: &Value, secrets: &[SecretFacts]) -> Setti
     let settings = Settings {
         connections: entries(top, json, "connections"),
         functions: entries(top, json, "functions"),
+        transforms: entries(top, json, "transforms"),
+        lookups: entries(top, json, "lookups"),
         destinations: entries(top, json, "destinations"),
         pipelines: entries(top, json, "pipelines"),
         ..Settings::default()
     };
     let secrets = secrets.iter().map(|facts| (facts.path.as_slice(), facts)).collect();
-    let context = Context { json, settings: &settings, secrets };
+    let mut context = Context { json, settings: &settings, secrets, namespaces: HashSet::new() };
+    context.namespaces = consume::namespace_connections(&context);
     for (label, connection) in &settings.connections {
         connection::check(&top.at("connections").at(label), &context, connection);
     }
@@ -63,9 +67,20 @@ pub fn settings(top: &Place<'_>, json: &Value, secrets: &[SecretFacts]) -> Setti
         let place = top.at("functions").at(name);
         context.check_connection_key(&place, function.common().connection.as_deref());
         check_function(&place, function);
+        if let Function::Consume(function) = function {
+            context.check_transforms(&place, &function.transforms);
+        }
+    }
+    consume::check_hubs(top, &context);
+    for (name, _) in
+        settings.transforms.iter().filter(|(_, step)| step.filter.is_none() && step.fields.is_empty())
+    {
+        top.at("transforms").at(name).report(format!("`{name}` does nothing"), "Add `filter` or `fields`.");
     }
     for (name, destination) in &settings.destinations {
-        destination::check(&top.at("destinations").at(name), &context, destination);
+        let place = top.at("destinations").at(name);
+        destination::check(&place, &context, destination);
+        context.check_transforms(&place, destination.transforms());
     }
     pipeline::check_all(&top.at("pipelines"), &context);
     settings
@@ -80,6 +95,13 @@ pub fn functions(top: &Place<'_>, table: serde_json::Map<String, Value>) -> Inde
         check_function(&top.at("functions").at(name), function);
     }
     functions
+}
+
+/// A connector's check of the table `transforms`.
+pub fn transforms(top: &Place<'_>, table: serde_json::Map<String, Value>) -> IndexMap<String, Transform> {
+    let json = Value::from_iter([("transforms", table)]);
+    SCHEMA.check(top, &json);
+    entries(top, &json, "transforms")
 }
 
 /// The JSON Schema of a configuration, made once.
@@ -118,6 +140,8 @@ struct Context<'a> {
     json: &'a Value,
     settings: &'a Settings,
     secrets: HashMap<&'a [String], &'a SecretFacts>,
+    /// The connections that need not name a hub.
+    namespaces: HashSet<&'a str>,
 }
 
 impl<'a> Context<'a> {
@@ -146,6 +170,18 @@ impl<'a> Context<'a> {
         self.secrets.get(path).copied().filter(|facts| facts.is_set && facts.problem.is_none())
     }
 
+    fn check_transforms(&self, place: &Place<'_>, names: &[String]) {
+        for (index, name) in names.iter().enumerate().filter(|(_, name)| !self.has("transforms", name)) {
+            let known = self.names("transforms");
+            let fix = if known.is_empty() {
+                format!("Add [transforms.{name}].")
+            } else {
+                choose_from(name, &known)
+            };
+            place.at("transforms").at(index).report(format!("there is no transform `{name}`"), fix);
+        }
+    }
+
     /// Checks the `connection` key of the entry at `place`. It quotes nothing, as that key invites a secret.
     fn check_connection_key(&self, place: &Place<'_>, named: Option<&str>) {
         if named.is_some_and(|label| self.has("connections", label)) {
@@ -168,34 +204,8 @@ impl<'a> Context<'a> {
 }
 
 fn check_function(place: &Place<'_>, function: &Function) {
-    let Function::Consume(consume) = function else { return };
-    connection::check_group(place, consume.consumer_group.as_deref());
-    if let Some(start) = &consume.start_position
-        && !matches!(start.as_str(), "earliest" | "latest")
-        && !is_time(start.as_bytes())
-    {
-        let fix = did_you_mean(start, ["earliest", "latest"]);
-        place.at("start_position").report(
-            "`start_position` is not `earliest`, `latest` or a time",
-            fix.as_deref().unwrap_or("Write a time with its offset, such as 2027-01-02T10:05:00Z."),
-        );
-    }
-    if consume.split.as_deref() == Some("") {
-        place.at("split").report(
-            "`split` is empty",
-            "Name the key of the array, or write \".\" if the body is the array.",
-        );
-    }
-    if matches!(consume.decode, Some(Decode::Text | Decode::Bytes)) {
-        for (key, _) in [("split", consume.split.is_some()), ("repair_json", consume.repair_json)]
-            .iter()
-            .filter(|key| key.1)
-        {
-            place.at(key).report(
-                format!("`{key}` needs a JSON body, which this `decode` never gives"),
-                "Remove one of the two.",
-            );
-        }
+    if let Function::Consume(function) = function {
+        consume::check(place, function);
     }
 }
 

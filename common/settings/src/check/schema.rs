@@ -26,8 +26,22 @@ impl Schema {
             let wanted = self.wanted(schema).join(" or ");
             let unquote =
                 value.is_string() && (self.admits(schema, &0.into()) || self.admits(schema, &true.into()));
-            let fix =
-                if unquote { format!("Write {wanted}, without quotes.") } else { format!("Write {wanted}.") };
+            let is_expression = place.path.iter().rev().nth(1).is_some_and(|table| table == "fields");
+            let fix = match (value, place.key()) {
+                _ if unquote => format!("Write {wanted}, without quotes."),
+                (Value::Object(table), key) if is_expression => {
+                    let inner = table.keys().next().map_or("name", String::as_str);
+                    format!("Put a path in quotes, as in \"{key}.{inner}\" = \"...\".")
+                }
+                (_, key) if is_expression => {
+                    format!("Put the expression in quotes, as in {key} = \"1 + 1\".")
+                }
+                (_, key) if wanted == "text" => {
+                    format!("Give `{key}` one value in quotes, as in {key} = \"...\".")
+                }
+                (_, key) if wanted == "a list" => format!("Put it in brackets, as in {key} = [...]."),
+                (_, key) => format!("Write `{key}` as {wanted}."),
+            };
             return place.report(format!("{} must be {wanted}, not {}", name(place), describe(value)), fix);
         }
         if let Some(target) = self.resolve(schema) {

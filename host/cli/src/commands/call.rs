@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use hubcap_config::rows::Layout;
 use hubcap_host::settings::Function;
 use hubcap_host::{Calls, Connector};
 use serde_json::Value;
@@ -16,7 +17,9 @@ use crate::{logging, output, preview};
 
 pub async fn run(global: &Global, args: Call) -> Outcome {
     send::refuse_repeats("--param", &args.param)?;
-    let (connector, name) = (global.load().await?, args.function.as_str());
+    let config = global.read_config()?;
+    let config = if args.dry_run { config.offline(Default::default()) } else { config.without_delivery() };
+    let (connector, name) = (global.load_config(config).await?, args.function.as_str());
     let settings = connector.settings();
     let function = settings.functions.get(name);
     let own = function.and_then(|function| function.common().connection.as_ref());
@@ -40,7 +43,12 @@ pub async fn run(global: &Global, args: Call) -> Outcome {
         _ => return Ok(output::json(&connector.call(name, Value::Null).await?)?),
     };
     let (form, pieces) = match &args.input {
-        Some(path) => (Calls::records(), input::read(path)?),
+        Some(path) => {
+            let described = connector.functions().into_iter().filter(|function| function.name == name);
+            let columns = described.flat_map(|function| function.parameters).map(|parameter| parameter.name);
+            let (layout, pieces) = input::read_rows(path, columns.collect())?;
+            (if layout == Layout::Csv { Calls::text_records() } else { Calls::records() }, pieces)
+        }
         None => (Calls::parameters(), input::just(Piece::of_one(args.params.as_deref().unwrap_or("{}")))),
     };
     let (form, has_lines) = (form.with_text(args.param), args.input.is_some());
@@ -60,7 +68,7 @@ async fn dry_run(
     let (mut bad_lines, mut hint) = (0, None);
     while let Some(piece) = pieces.next().await.map_err(|error| input::unreadable(&error))? {
         hint.get_or_insert_with(|| input::hint(&piece));
-        let Piece { data, lines, numbers, too_long } = piece;
+        let Piece { data, lines, numbers, unusable } = piece;
         let rendered = connector.render(function, &form.clone().with_ranges(data, lines)).await?;
         let mut text = Vec::new();
         rendered
@@ -71,7 +79,9 @@ async fn dry_run(
         std::io::stdout().write_all(&text)?;
         let rejected =
             rendered.rejections.iter().filter_map(|bad| Some((*numbers.get(bad.index)?, &*bad.reason)));
-        for (line, reason) in too_long.map(|line| (line, input::TOO_LONG)).into_iter().chain(rejected) {
+        for (line, reason) in
+            unusable.as_ref().map(|(line, problem)| (*line, problem.as_str())).into_iter().chain(rejected)
+        {
             if !has_lines {
                 return Err(Failure::usage(reason));
             }

@@ -22,6 +22,7 @@ pub async fn run(global: &Global, args: Consume) -> Outcome {
         args::Decode::Json => settings::Decode::Json,
         args::Decode::Text => settings::Decode::Text,
         args::Decode::Bytes => settings::Decode::Bytes,
+        args::Decode::Avro => settings::Decode::Avro,
     };
     let format = match args.format {
         args::Format::Envelope => Format::Envelope,

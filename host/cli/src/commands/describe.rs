@@ -47,6 +47,7 @@ async fn query(
 
 pub async fn validate(global: &Global, args: &Validate) -> Outcome {
     let (config, host) = (global.read_config()?, Host::new()?);
+    let config = if args.no_secrets { config.offline(Default::default()) } else { config };
     let builder = global.builder(&host, config.clone(), global.base_component(&host).await?)?;
     let settings = if args.no_secrets { builder } else { builder.require_secrets() }.load().await?.settings();
     config.check_usable(&settings, !args.no_secrets)?;

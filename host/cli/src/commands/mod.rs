@@ -11,6 +11,7 @@ mod repair;
 mod run;
 mod send;
 mod send_report;
+mod test;
 
 use clap::CommandFactory;
 
@@ -28,6 +29,7 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Outcome {
         Command::ConsumerGroups(listing) => describe::consumer_groups(&global, &listing).await,
         Command::Call(args) => call::run(&global, args).await,
         Command::Validate(args) => describe::validate(&global, &args).await,
+        Command::Test(args) => test::run(&global, args).await,
         Command::Run(args) if args.dry_run => dry_run::run(&global, &args).await,
         Command::Run(args) => run::run(&global, &args).await,
         Command::Swap(args) => operate::swap(&global, &args).await,
@@ -37,7 +39,7 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Outcome {
         Command::Checkpoints(command) => repair::checkpoints(&global, command).await,
         Command::DeadLetters(command) => repair::dead_letters(&global, command).await,
         Command::Inspect(args) => describe::inspect(global, args).await,
-        Command::Schema => Ok(output::line(format_args!("{:#}", hubcap_host::settings::Settings::schema()))?),
+        Command::Schema => Ok(output::line(format_args!("{:#}", hubcap_config::editor_schema()))?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "hubcap", &mut script);

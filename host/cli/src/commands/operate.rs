@@ -97,11 +97,9 @@ pub async fn tap(global: &Global, args: &Tap) -> Outcome {
         TapRequest { pipeline: args.pipeline.clone(), before: args.before, max_events: args.max_events };
     let mut streams = Vec::new();
     for (process, status) in Process::find(&global.state_dir()).await? {
-        if status
-            .pipelines
-            .iter()
-            .any(|running| args.pipeline.as_ref().is_none_or(|name| *name == running.name))
-        {
+        if status.pipelines.iter().any(|running| {
+            args.pipeline.as_ref().is_none_or(|name| *name == running.name || *name == running.id)
+        }) {
             streams.push(process.tap(&request).await?);
         }
     }

@@ -66,7 +66,7 @@ pub async fn serve(
     for status in running.runner.status() {
         let hubcap_host::Totals { events_done: events, records_out: records, dropped, dead_letters, .. } =
             status.totals;
-        tracing::info!(pipeline = status.name, events, records, dropped, dead_letters, "stopped");
+        tracing::info!(pipeline = status.id, events, records, dropped, dead_letters, "stopped");
     }
     Ok(outcome?)
 }

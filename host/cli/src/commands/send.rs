@@ -70,32 +70,32 @@ pub async fn stream(
     let mut is_reading = true;
     while is_reading || !pending.is_empty() {
         tokio::select! {
-                    biased;
-                    Some((outcome, numbers, bytes)) = pending.next() => {
-                        let numbers: Vec<u64> = numbers;
-                        queued_bytes -= bytes;
-                        report.add(outcome, &numbers);
-                        progress.set_position(report.sent as u64);
-                    }
-                    () = stop.cancelled(), if is_reading => report.cut_short(Failure::running("interrupted")),
-                    piece = pieces.next(), if is_reading && queued_bytes < sender.appetite() => match piece {
-                        Ok(None) => (is_reading, report.is_whole_input) = (false, true),
-                        Err(error) => report.cut_short(input::unreadable(&error)),
-                        Ok(Some(piece)) => {
-        report.look_at(&piece);
-        let Piece { data, lines, numbers, too_long } = piece;
-                            let bytes = data.len() + lines.len() * LINE_OVERHEAD_BYTES;
-                            match sender.submit(form.clone().with_ranges(data, lines)).await {
-                                Ok(outcome) => {
-                                    report.note_read(too_long, &numbers);
-                                    queued_bytes += bytes;
-                                    pending.push_back(outcome.map(move |outcome| (outcome, numbers, bytes)));
-                                }
-                                Err(error) => report.cut_short(error.into()),
-                            }
+            biased;
+            Some((outcome, numbers, bytes)) = pending.next() => {
+                let numbers: Vec<u64> = numbers;
+                queued_bytes -= bytes;
+                report.add(outcome, &numbers);
+                progress.set_position(report.sent as u64);
+            }
+            () = stop.cancelled(), if is_reading => report.cut_short(Failure::running("interrupted")),
+            piece = pieces.next(), if is_reading && queued_bytes < sender.appetite() => match piece {
+                Ok(None) => (is_reading, report.is_whole_input) = (false, true),
+                Err(error) => report.cut_short(input::unreadable(&error)),
+                Ok(Some(piece)) => {
+                    report.look_at(&piece);
+                    let Piece { data, lines, numbers, unusable } = piece;
+                    let bytes = data.len() + lines.len() * LINE_OVERHEAD_BYTES;
+                    match sender.submit(form.clone().with_ranges(data, lines)).await {
+                        Ok(outcome) => {
+                            report.note_read(unusable, &numbers);
+                            queued_bytes += bytes;
+                            pending.push_back(outcome.map(move |outcome| (outcome, numbers, bytes)));
                         }
+                        Err(error) => report.cut_short(error.into()),
                     }
                 }
+            }
+        }
         is_reading &= !report.has_failed();
     }
     drop(progress);

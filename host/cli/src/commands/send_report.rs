@@ -104,11 +104,12 @@ impl Report {
         }
     }
 
-    pub fn note_read(&mut self, too_long: Option<u64>, numbers: &[u64]) {
-        if let Some(line) = too_long {
-            self.note_unsent(line, None, SendStatus::Rejected, input::TOO_LONG.into());
+    pub fn note_read(&mut self, unusable: Option<(u64, String)>, numbers: &[u64]) {
+        self.lines_read = self.lines_read.max(numbers.last().copied());
+        if let Some((line, problem)) = unusable {
+            self.lines_read = self.lines_read.max(Some(line));
+            self.note_unsent(line, None, SendStatus::Rejected, problem);
         }
-        self.lines_read = self.lines_read.max(too_long).max(numbers.last().copied());
     }
 
     pub fn add(&mut self, outcome: SendOutcome, numbers: &[u64]) {

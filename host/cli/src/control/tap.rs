@@ -62,12 +62,20 @@ pub(super) async fn stream(
 }
 
 async fn lines(connector: &Connector, sample: &Sample, request: &TapRequest) -> Option<Vec<Vec<u8>>> {
-    if request.pipeline.as_ref().is_some_and(|name| name != sample.source.name()) {
+    if request
+        .pipeline
+        .as_ref()
+        .is_some_and(|name| name != sample.source.name() && *name != sample.source.id())
+    {
         return None;
     }
     let settings = connector.settings();
     let function = if request.before { RAW_READER } else { sample.source.function(&settings).ok()? };
     let source = Source::Function(function.to_owned(), Format::Envelope);
+    let source = sample
+        .source
+        .hub()
+        .map_or_else(|| source.clone(), |hub| Source::Hub(source.clone().into(), hub.into()));
     let parts = connector.preview(&source, &sample.partition, &sample.events).await.ok()?;
     Some(
         parts

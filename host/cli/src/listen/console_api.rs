@@ -6,8 +6,9 @@ use std::sync::Arc;
 use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use hubcap_host::{Calls, FunctionInfo};
+use hubcap_host::{Calls, FunctionInfo, Source};
 use hubcap_pipeline::dead_letters::{self, Listed};
+use hubcap_pipeline::sources;
 use serde::Deserialize;
 
 use super::history::History;
@@ -44,7 +45,9 @@ async fn letters(
         letters.push(letter);
         letters.len() < SHOWN_LETTERS
     };
-    dead_letters::list(running.runner.connector(), &of.pipeline, keep).await?;
+    let connector = running.runner.connector();
+    let source = sources(connector, &[])?.into_iter().find(|source| source.id() == of.pipeline);
+    dead_letters::list(connector, &source.unwrap_or(Source::Pipeline(of.pipeline)), keep).await?;
     Ok(Json(letters))
 }
 

@@ -36,7 +36,7 @@ impl History {
                 let lag_events =
                     pipeline.partitions.iter().filter_map(|partition| partition.lag_events).sum();
                 let mut history = self.0.lock();
-                let points = history.entry(pipeline.name).or_default();
+                let points = history.entry(pipeline.id).or_default();
                 if points.len() == KEPT_POINTS {
                     points.pop_front();
                 }

@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use hubcap_host::client::Counters;
-use hubcap_host::{DestinationStatus, PartitionState, PartitionStatus, Totals};
+use hubcap_host::{ConsumerStatus, DestinationStatus, PartitionState, PartitionStatus, Totals};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::metrics::MetricType;
@@ -21,7 +21,7 @@ type Labels = Vec<(&'static str, String)>;
 /// A name, its help text, and how to read it.
 type Metric<T, V> = (&'static str, &'static str, fn(&T) -> V);
 
-const PER_PIPELINE: [Metric<Totals, u64>; 12] = [
+const PER_PIPELINE: [Metric<Totals, u64>; 13] = [
     ("events_in", "Events read from the hub", |totals| totals.events_in),
     ("bytes_in", "Encoded size of the events read", |totals| totals.bytes_in),
     ("events_out", "Events that were delivered, dropped or stored as dead letters", |totals| {
@@ -32,6 +32,7 @@ const PER_PIPELINE: [Metric<Totals, u64>; 12] = [
     ("dropped", "Events that a filter dropped", |totals| totals.dropped),
     ("dead_letters", "Dead letters stored", |totals| totals.dead_letters),
     ("repaired", "Bodies that repair_json mended", |totals| totals.repaired),
+    ("untimed_records", "Records with no time at any path of `time`", |totals| totals.untimed),
     ("expired_events", "Events that retention removed before they were read", |totals| totals.expired),
     ("retries", "Failed attempts to read, deliver or store", |totals| totals.retries),
     ("checkpoints", "Checkpoints written", |totals| totals.checkpoints),
@@ -89,8 +90,7 @@ impl fmt::Debug for Snapshot {
 impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (status, connector) = (self.0.status(), self.0.runner.connector());
-        let of_pipelines =
-            || status.pipelines.iter().map(|pipeline| (vec![label("pipeline", &pipeline.name)], pipeline));
+        let of_pipelines = || status.pipelines.iter().map(|pipeline| (labels_of(pipeline), pipeline));
         for (name, help, value) in PER_PIPELINE {
             counters(
                 &mut encoder,
@@ -195,6 +195,11 @@ fn gauges(
 ) -> fmt::Result {
     let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
     series.try_for_each(|(labels, value)| metric.encode_family(&labels)?.encode_gauge(&value))
+}
+
+fn labels_of(pipeline: &ConsumerStatus) -> Labels {
+    let hub = (pipeline.id != pipeline.name).then(|| label("event_hub", &pipeline.event_hub));
+    [label("pipeline", &pipeline.name)].into_iter().chain(hub).collect()
 }
 
 fn label(name: &'static str, value: &str) -> (&'static str, String) {

@@ -140,7 +140,7 @@ async fn guard(State(token): State<Arc<String>>, request: Request, next: Next) -
 async fn health(State(running): State<Arc<Running>>) -> (StatusCode, String) {
     let mut faults = String::new();
     for pipeline in running.runner.status().iter().filter(|pipeline| !pipeline.healthy) {
-        faults += &format!("pipeline {} is not healthy\n", pipeline.name);
+        faults += &format!("pipeline {} is not healthy\n", pipeline.id);
 
         for problem in &pipeline.problems {
             faults += &format!("  {}\n", problem.summary());

@@ -8,10 +8,7 @@ use std::collections::HashMap;
 use hubcap_settings::{Checkpoint, Connection, DROP, Destination, Names, Pipeline, Settings};
 
 use self::readers::{Hub, Reader, Secrets};
-use crate::SecretFacts;
-
-/// A path into the configuration, what is wrong there, and the fix.
-type Finding = (Vec<String>, String, String);
+use crate::{Finding, SecretFacts};
 
 fn finding(path: &[&str], message: impl Into<String>, fix: &str) -> Finding {
     (path.iter().map(ToString::to_string).collect(), message.into(), fix.to_owned())
@@ -27,7 +24,12 @@ pub(crate) fn hazards(settings: &Settings, secrets: &[SecretFacts]) -> Vec<Findi
     for (name, pipeline) in &settings.pipelines {
         found.extend(raw::findings(settings, name, pipeline));
         found.extend(shared_table(settings, name, pipeline));
-        let Some(reader) = Reader::of(settings, secrets, pipeline) else { continue };
+    }
+    let read = |(name, pipeline)| {
+        Reader::all(settings, secrets, pipeline).into_iter().map(move |reader| (name, pipeline, reader))
+    };
+    for (name, pipeline, reader) in settings.pipelines.iter().flat_map(read) {
+        let name: &String = name;
         for (path, target) in named_targets(name, pipeline).filter(|_| !pipeline.allow_loop) {
             if hub_of_target(settings, secrets, target).is_some_and(|hub| hub.is(&reader.hub)) {
                 let message = format!(
@@ -52,6 +54,8 @@ pub(crate) fn hazards(settings: &Settings, secrets: &[SecretFacts]) -> Vec<Findi
         }
         earlier.push((name, reader));
     }
+    // Pipelines that share several hubs clash on each.
+    found.dedup();
     found
 }
 

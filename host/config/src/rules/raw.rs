@@ -40,7 +40,10 @@ pub(super) fn findings(settings: &Settings, name: &str, pipeline: &Pipeline) -> 
     if let Some(Function::Consume(source)) = settings.functions.get(&pipeline.source)
         && !seen.is_empty()
         && !pipeline.shapes()
-        && (source.filter.is_some() || source.split.is_some() || !source.fields.is_empty())
+        && (source.filter.is_some()
+            || source.split.is_some()
+            || !source.fields.is_empty()
+            || !source.transforms.is_empty())
     {
         found.push(finding(
             &["pipelines", name, "raw_to"],
@@ -53,6 +56,9 @@ pub(super) fn findings(settings: &Settings, name: &str, pipeline: &Pipeline) -> 
 
 /// A key of `destination` that decides how a record is written.
 fn shaping_key(destination: &Destination) -> Option<&'static str> {
+    if !destination.transforms().is_empty() {
+        return Some("transforms");
+    }
     let format = match destination {
         Destination::File(file) => Some(file.format),
         Destination::Stdout(stdout) => Some(stdout.format),

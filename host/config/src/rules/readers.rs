@@ -1,7 +1,7 @@
 //! Which hub a pipeline reads and where it keeps its checkpoints, as far as the settings show.
 
 use hubcap_azure::Endpoint;
-use hubcap_settings::{Connection, Function, Pipeline, Settings, StoreKind};
+use hubcap_settings::{Connection, Consume, Pipeline, Settings, StoreKind};
 
 use crate::SecretFacts;
 
@@ -27,14 +27,18 @@ impl<'a> Hub<'a> {
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        self.label == other.label || known_equal(self.host, other.host) && known_equal(self.name, other.name)
+        self.is_named_as(other) && (self.label == other.label || known_equal(self.host, other.host))
     }
 
     /// Blob names hold the host without its port.
     fn has_blob_names_of(&self, other: &Self) -> bool {
         let name = |hub: &Self| Some(Endpoint::parse(hub.host?)?.host);
         let same_host = known_equal(name(self).as_deref(), name(other).as_deref());
-        self.label == other.label || same_host && known_equal(self.name, other.name)
+        self.is_named_as(other) && (self.label == other.label || same_host)
+    }
+
+    fn is_named_as(&self, other: &Self) -> bool {
+        self.label == other.label && self.name == other.name || known_equal(self.name, other.name)
     }
 }
 
@@ -53,15 +57,31 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn of(settings: &'a Settings, secrets: &Secrets<'a>, pipeline: &Pipeline) -> Option<Self> {
-        let Function::Consume(consume) = settings.functions.get(&pipeline.source)? else { return None };
+    /// One for each hub of `pipeline`.
+    pub fn all(settings: &'a Settings, secrets: &Secrets<'a>, pipeline: &Pipeline) -> Vec<Self> {
+        let Some(consume) = settings.consume(&pipeline.source) else { return Vec::new() };
+        let hubs = consume
+            .event_hubs()
+            .iter()
+            .map(|hub| Some(hub.as_str()))
+            .chain(consume.event_hubs.is_none().then_some(None));
+        hubs.filter_map(|hub| Self::of(settings, secrets, consume, hub)).collect()
+    }
+
+    fn of(
+        settings: &'a Settings,
+        secrets: &Secrets<'a>,
+        consume: &'a Consume,
+        name: Option<&'a str>,
+    ) -> Option<Self> {
         let (label, connection) = settings.connection(consume.common.connection.as_deref())?;
         let store = &connection.checkpoint;
         let storage =
             secrets.get(["connections", label, "checkpoint", "connection_string"].as_slice()).copied();
         let storage_host = storage.and_then(|facts| facts.host.as_deref());
+        let own = Hub::of(secrets, (label, connection));
         Some(Self {
-            hub: Hub::of(secrets, (label, connection)),
+            hub: Hub { name: name.or(own.name), ..own },
             connection,
             group: connection.group(consume.consumer_group.as_deref()),
             environment: consume.common.environment.as_deref(),

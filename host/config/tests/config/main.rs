@@ -4,6 +4,7 @@
 mod damage;
 mod grants;
 mod paths;
+mod rows;
 mod rules;
 
 use std::path::PathBuf;

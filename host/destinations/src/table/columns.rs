@@ -6,7 +6,7 @@ use hubcap_amqp::message::Correlation;
 use hubcap_amqp::{Value, json};
 use hubcap_client::Event;
 use hubcap_json::metadata::FIELDS;
-use hubcap_records::{is_system_property, write_fields};
+use hubcap_records::{EVENT_HUB_COLUMN, is_system_property, write_fields};
 use hubcap_settings::ColumnType;
 use iceberg::Result;
 use iceberg::spec::{NestedField, PrimitiveType, Schema, Type};
@@ -89,6 +89,12 @@ pub(super) fn reader(field: &NestedField) -> Option<Reader> {
 /// Whether Hubcap fills a column of this name. Most query engines ignore case.
 pub(super) fn is_reserved(name: &str) -> bool {
     METADATA.iter().map(|column| column.0).chain([TIME, EXTRA]).any(|own| own.eq_ignore_ascii_case(name))
+}
+
+/// Whether any of `records` begins with its hub's name, as those of a source with `event_hubs` do.
+pub(super) fn names_hub<'a>(mut records: impl Iterator<Item = &'a [u8]>) -> bool {
+    let start = format!("{{\"{EVENT_HUB_COLUMN}\":");
+    records.any(|record| record.starts_with(start.as_bytes()))
 }
 
 /// The schema with these columns for the records' fields.

@@ -23,6 +23,7 @@ use super::transaction::commit_on;
 use super::upkeep::{self, NEW_TABLE_PROPERTIES};
 use super::{QueuedWrite, classify, retryable};
 use crate::retry::backoff;
+use hubcap_records::EVENT_HUB_COLUMN;
 
 /// Losing a few races to other writers is no trouble worth reporting.
 const QUIET_CONFLICTS: u32 = 3;
@@ -127,6 +128,10 @@ impl Committer {
                     )
                 };
                 fields = tokio::task::spawn_blocking(infer).await.map_err(retryable)?;
+            } else if columns::names_hub(writes.iter().map(|write| write.output.records.data()))
+                && fields.iter().all(|(name, _)| name != EVENT_HUB_COLUMN)
+            {
+                fields.push((EVENT_HUB_COLUMN.into(), ColumnType::String));
             }
             let properties = NEW_TABLE_PROPERTIES.map(|(key, value)| (key.to_owned(), value.to_owned()));
             return self.catalog.create(columns::schema(&fields)?, properties.into()).await;

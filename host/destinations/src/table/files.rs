@@ -106,13 +106,16 @@ fn add<'a>(
         let Some(&(index, event, _)) = records.first() else { continue };
         let (number, records) =
             (event.sequence_number(), records.iter().map(|(_, event, record)| (*event, *record)));
-        let outcome =
-            if !context.is_replay && position.as_ref().is_some_and(|position| position.covers(number)) {
-                // Its dead letter may have been lost with the checkpoints.
-                rows.check(&context.partition, records).inspect(|()| *skipped += 1)
-            } else {
-                rows.push(&context.partition, records).inspect(|()| written.push(number))
-            };
+        let outcome = if !context.is_replay
+            && position.as_ref().is_some_and(|position| position.covers(number))
+        {
+            // Its dead letter may have been lost with the checkpoints.
+            rows.check(&context.partition, records).inspect(|()| *skipped += 1)
+        } else {
+            // Until the dead letter of its other records is stored, an event must stay open to being written again.
+            let is_whole = write.incomplete.binary_search(&index).is_err();
+            rows.push(&context.partition, records).inspect(|()| written.extend(is_whole.then_some(number)))
+        };
         refusals
             .extend(outcome.err().map(|reason| (index, Reason::private(reason, "the table cannot take it"))));
     }

@@ -29,7 +29,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::commit::Committer;
 use hubcap_client::EventBatch;
-use hubcap_processor::{Ack, Delivery, Destination, Output, Stream, Writer};
+use hubcap_processor::{Ack, Delivery, Destination, Output, Rejection, Stream, Writer};
 
 const DEFAULT_INTERVAL_SECS: f64 = 10.0;
 /// Enough for a commit, unless the memory budget is too small for one to gather while another is made.
@@ -50,6 +50,8 @@ struct QueuedWrite {
     since: i64,
     /// The partition's last event that was done with when this was queued.
     confirmed: Option<i64>,
+    /// The events, by index, of which some records are dead letters.
+    incomplete: Vec<usize>,
     /// Shared by a writer's writes, so that none is kept after an earlier one was let go.
     abandoned: CancellationToken,
 }
@@ -167,10 +169,14 @@ struct Queue {
 }
 
 impl Writer for Queue {
-    fn write(&mut self, Delivery { events, output, ack, .. }: Delivery) {
+    fn write(&mut self, Delivery { events, output, rejections, ack }: Delivery) {
         self.since = self.since.or_else(|| Some(events.get(0)?.sequence_number()));
         let (since, confirmed) = (self.since.unwrap_or(i64::MAX), self.stream.confirmed());
+        let is_ours =
+            |rejection: &&Rejection| rejection.destination.as_ref().is_none_or(|only| *only == output.target);
+        let incomplete = rejections.iter().filter(is_ours).map(|rejection| rejection.index).collect();
         let write = QueuedWrite {
+            incomplete,
             events,
             output,
             stream: self.stream.clone(),

@@ -162,7 +162,7 @@ fn read(context: &mut Context, request: &Request<'_>, body: &mut Vec<u8>) -> Res
     if let Some(refusal) = namespace.script.lock().management.pop_front() {
         return Err(refusal);
     }
-    if !context.reads.admit(context.now) {
+    if !context.reads.admit(request.property("name").unwrap_or_default(), context.now) {
         namespace.counters.lock().throttled_management_requests += 1;
         return Err(Refusal::server_busy());
     }

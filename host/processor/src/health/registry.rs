@@ -23,6 +23,7 @@ pub(crate) struct StatusRegistry {
 impl StatusRegistry {
     pub fn new(scope: &Scope, owner_id: &str, tags: Vec<String>, watchdog: Duration) -> Self {
         let about = ConsumerStatus {
+            id: scope.pipeline.clone(),
             name: scope.pipeline.clone(),
             event_hub: scope.hub.clone(),
             consumer_group: scope.group.clone(),

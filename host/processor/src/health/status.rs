@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ConsumerStatus {
+    /// Its `name`, or `NAME/HUB` if it reads one of several `event_hubs`.
+    #[serde(default)]
+    pub id: String,
     /// The pipeline or function.
     pub name: String,
     /// The hub.
@@ -157,6 +160,9 @@ pub struct Totals {
     pub dead_letters: u64,
     /// Bodies that `repair_json` mended.
     pub repaired: u64,
+    /// Records with no time at any path of `time`.
+    #[serde(default)]
+    pub untimed: u64,
     /// Events that retention removed before they were read.
     pub expired: u64,
     /// Failed attempts to read, deliver or store.

@@ -133,15 +133,18 @@ impl Tracker {
         drop(state);
         let (owner, pipeline, partition) =
             (&self.0.owner, &self.0.owner.pipeline, self.0.owner.partition.as_deref());
+        let event_hub = &owner.hub;
         match level {
             PartitionState::Paused => owner.pauses.send_replace(()),
             _ => owner.totals.lock().retries += 1,
         }
         match level {
             _ if !is_news => {}
-            PartitionState::Retrying => tracing::warn!(pipeline, partition, "{message}; trying again"),
-            PartitionState::Paused => tracing::error!(pipeline, partition, "paused: {message}"),
-            _ => tracing::error!(pipeline, partition, "stalled: {message}"),
+            PartitionState::Retrying => {
+                tracing::warn!(pipeline, event_hub, partition, "{message}; trying again")
+            }
+            PartitionState::Paused => tracing::error!(pipeline, event_hub, partition, "paused: {message}"),
+            _ => tracing::error!(pipeline, event_hub, partition, "stalled: {message}"),
         }
     }
 
@@ -249,7 +252,7 @@ impl Tracker {
 
     fn log_recovery(&self) {
         let Owner { pipeline, partition, .. } = &*self.0.owner;
-        tracing::info!(pipeline, partition, "{}: recovered", self.label());
+        tracing::info!(pipeline, event_hub = self.0.owner.hub, partition, "{}: recovered", self.label());
     }
 }
 

@@ -49,7 +49,8 @@ impl Reader<'_> {
             return Err(End::Failed(Error::paused(format!(
                 "partition {id} of hub '{}' seems to have been recreated: {evidence}. Run `hubcap checkpoints reset {} \
                  --to earliest`, or set checkpoint.on_recreated_hub = \"earliest\"",
-                shared.parts.scope.hub, shared.parts.scope.pipeline
+                shared.parts.scope.hub,
+                shared.parts.scope.selector(shared.parts.has_siblings)
             ))));
         }
         tracing::warn!(
@@ -160,12 +161,13 @@ impl Reader<'_> {
         if shared.parts.checkpoint.on_expired_events == OnGap::Stop {
             let advice = format!(
                 "to go on, run `hubcap checkpoints reset {} --to earliest`",
-                shared.parts.scope.pipeline
+                shared.parts.scope.selector(shared.parts.has_siblings)
             );
             return Err(End::Failed(Error::paused(format!("{loss}; {advice}"))));
         }
         tracing::error!(
             pipeline = shared.parts.scope.pipeline,
+            event_hub = shared.parts.scope.hub,
             partition = id,
             sequence_number = from,
             "{loss}"

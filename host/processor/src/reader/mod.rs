@@ -175,7 +175,8 @@ impl<'a> Reader<'a> {
         };
         let (number, epoch) = (first.sequence_number(), first.epoch());
         let is_new_epoch = epoch > self.cursor.epoch.max(self.checked_epoch);
-        if !(0..=last).contains(&number) && !(is_new_epoch && self.cursor.epoch.is_some()) {
+        let has_failed_over = is_new_epoch && self.cursor.epoch.is_some();
+        if !(0..=last).contains(&number) && !has_failed_over {
             return Ok(true);
         }
         self.close().await;

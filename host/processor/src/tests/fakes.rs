@@ -225,7 +225,12 @@ impl Shaper for (FakeVersions, String) {
             range.clone().filter(|index| !is_in(&version.drops, *index) && !is_in(&version.rejects, *index));
         let records =
             Records::empty_for(kept.flat_map(|index| vec![index as u32; 1 + version.extra_records]));
-        let rejection = |index| Rejection { index, destination: None, reason: Reason::new("rejected", None) };
+        let rejection = |index| Rejection {
+            index,
+            destination: None,
+            failed: None,
+            reason: Reason::new("rejected", None),
+        };
         Ok(Shaped {
             outputs: version
                 .destinations

@@ -49,6 +49,7 @@ impl Rig {
 
     fn start_as(&self, owner: &str, options: ConsumeOptions) -> Consumer {
         Consumer::start(ConsumerParts {
+            has_siblings: false,
             source: Arc::new(self.hub.clone()),
             transform: Arc::new(self.versions.clone()),
             destinations: Arc::new(self.versions.clone()),

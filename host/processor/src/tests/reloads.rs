@@ -133,9 +133,10 @@ async fn a_transform_that_has_paused_goes_on_after_a_change() {
 #[tokio::test(start_paused = true)]
 async fn a_reload_starts_stops_and_restarts_only_the_pipelines_that_differ() {
     let rigs: IndexMap<_, _> = ["kept", "changed", "removed", "added"].map(|name| (name, Rig::new(1))).into();
-    let (pipelines, start) =
-        (Pipelines::default(), |name: &str| Ok(rigs[name].start_as(name, ConsumeOptions::default())));
-    let wanted = |keys: &[(&str, u8)]| keys.iter().map(|(name, key)| (name.to_string(), *key)).collect();
+    let (pipelines, start) = (Pipelines::default(), |&(name, _): &(&str, u8)| {
+        Ok(rigs[name].start_as(name, ConsumeOptions::default()))
+    });
+    let wanted = |keys: &[(&'static str, u8)]| keys.iter().map(|key| (key.0.to_string(), *key)).collect();
     pipelines
         .change_to(wanted(&[("kept", 1), ("changed", 1), ("removed", 1)]), || Ok(()), start)
         .await
@@ -156,7 +157,7 @@ async fn a_reload_starts_stops_and_restarts_only_the_pipelines_that_differ() {
 #[tokio::test(start_paused = true)]
 async fn replacing_the_only_pipeline_does_not_end_the_run_and_a_refused_change_restores_it() {
     let (rig, pipelines) = (Rig::new(1), Pipelines::default());
-    let (start, wanted) = (|_: &str| Ok(rig.start()), |name: &str| IndexMap::from([(name.to_owned(), ())]));
+    let (start, wanted) = (|(): &()| Ok(rig.start()), |name: &str| IndexMap::from([(name.to_owned(), ())]));
     pipelines.change_to(wanted("old"), || Ok(()), start).await.unwrap();
     let change = async {
         pass(1).await;

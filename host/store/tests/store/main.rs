@@ -49,6 +49,7 @@ fn letter(partition: &str, sequence_number: i64) -> DeadLetter {
         reason: "not \"JSON\"\n".into(),
         target: None,
         records: None,
+        failed: None,
         message: (0..=255).collect(),
     }
 }

@@ -106,9 +106,11 @@ impl consuming::Guest for Chaos {
     fn consume(
         source: Source,
         _: String,
+        _: String,
         data: Vec<u8>,
         events: Vec<Event>,
         _: bool,
+        _: Vec<u32>,
     ) -> Result<Shaped, Error> {
         let is_it =
             |pipeline: &&Pipeline| matches!(&source, Source::Pipeline(name) if *name == pipeline.name);
@@ -134,6 +136,8 @@ impl consuming::Guest for Chaos {
                 metadata,
                 format: BodyFormat::Json,
                 is_changed: false,
+                index: 0,
+                is_part: false,
             };
             match word {
                 "no-commit" => {}
@@ -149,7 +153,7 @@ impl consuming::Guest for Chaos {
                 }
                 "reject-second" => {
                     records.push(record);
-                    record.body = append(&mut out, "\"second\"");
+                    (record.body, record.index) = (append(&mut out, "\"second\""), 1);
                     rejections.push(Rejection {
                         record_index: Some(1),
                         destination: Some(argument.into()),
@@ -179,6 +183,6 @@ impl consuming::Guest for Chaos {
             records.push(record);
             verdicts.push(Verdict::Emitted);
         }
-        Ok(Shaped { verdicts, rejections, data: out, records, selections, repaired: 0 })
+        Ok(Shaped { verdicts, rejections, data: out, records, selections, repaired: 0, untimed: 0 })
     }
 }

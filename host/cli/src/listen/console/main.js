@@ -15,16 +15,16 @@ async function refresh() {
     const [status, history, logs] = await Promise.all(["status", "history", "logs"].map(read));
     byId("sign-in").hidden = true;
     byId("console").hidden = byId("pipeline-choice").hidden = false;
-    offer(byId("pipeline"), status.pipelines.map((/** @type {any} */ { name }) => name));
+    offer(byId("pipeline"), status.pipelines.map((/** @type {any} */ { id }) => id));
     const pipeline = status.pipelines[byId("pipeline").selectedIndex];
     showHealth(status.healthy ? "Healthy" : "Not healthy", status.healthy, pipeline.error);
     byId("about").textContent = `Hub ${pipeline.eventHub} · group ${pipeline.consumerGroup} · process ${status.pid}`;
-    drawCharts(history[pipeline.name] ?? []);
+    drawCharts(history[pipeline.id] ?? []);
     showPartitions(pipeline);
     showVersions(status.versions);
     show(byId("logs"), logs.reverse().map(logLine));
     // Listing letters costs storage requests, so only the first one and the button do it.
-    await onChange("letters", `${pipeline.name} ${pipeline.totals.deadLetters > 0}`, loadLetters);
+    await onChange("letters", `${pipeline.id} ${pipeline.totals.deadLetters > 0}`, loadLetters);
     await onChange("functions", JSON.stringify([status.pid, status.versions.changes.at(-1)]), loadFunctions);
   } catch (error) {
     const needsToken = error instanceof Unauthorized;
