@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from . import distance, latency, pipelines, report, throughput
+from . import distance, latency, pipelines, report, shaping, throughput
 from .checks import BenchError
 from .data import Dataset
 from .rig import ROOT, Grid, Rig
@@ -37,12 +37,16 @@ FURTHER: list[Case] = [
     pipelines.iceberg,
     pipelines.expressions,
     pipelines.listen,
+    shaping.masking,
+    shaping.steps,
 ]
 CASES = {case.__name__.replace("_", "-"): case for case in DEFAULT + FURTHER}
 COLUMNS: dict[Case, list[str]] = {
     throughput.native: ["Work", "Bytes", "ns/event"],
     latency.first_event: ["Round trip", "Partitions", "Client", "First event ms"],
     latency.trickle: ["Client", "Median delay ms", "99th percentile ms", "CPU µs/event", "Peak MB"],
+    shaping.masking: shaping.MASKING_COLUMNS,
+    shaping.steps: shaping.STEPS_COLUMNS,
 }
 
 

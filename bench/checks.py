@@ -7,6 +7,9 @@ from typing import Any
 
 from .data import PROPERTIES, Dataset
 
+# A microsecond, and the rounding of a double that holds Unix seconds.
+TIME_TOLERANCE_SECS = 1.25e-6
+
 
 class BenchError(Exception):
     """A client failed, or did other work than was asked."""
@@ -71,6 +74,21 @@ def records(found: Iterable[dict[str, Any]], expected: Iterable[dict[str, Any]])
         if not wanted.get(numbers[-1], {}).items() <= record.items():
             raise BenchError(f"a record changed: {record}")
     each_once(numbers, wanted)
+
+
+def shaped(found: Iterable[dict[str, Any]], expected: Iterable[dict[str, Any]], key: str) -> None:
+    """Each expected record arrived once, with a `_time` and nothing more. `key` tells records apart."""
+    wanted = {record[key]: record for record in expected}
+    for record in found:
+        if (model := wanted.pop(record.get(key), None)) is None:
+            raise BenchError(f"a record is repeated or not wanted: {record}")
+        time = record.get("_time")
+        is_timed = (
+            isinstance(time, int | float) and abs(time - model.get("_time", time)) < TIME_TOLERANCE_SECS
+        )
+        if not is_timed or record != model | {"_time": time}:
+            raise BenchError(f"got {record}; expected {model}")
+    require(not wanted, f"{len(wanted)} records are missing")
 
 
 def totals(output: Path, data: Dataset) -> None:

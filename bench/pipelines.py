@@ -15,7 +15,8 @@ from .data import Dataset
 from .rig import API_TOKEN, HUBCAP, Hub, Rig, Usage
 from .throughput import dataset
 
-TO_FILE = 'type = "file"\npath = "out/events.jsonl"\n'
+FILE = "out/events.jsonl"
+TO_FILE = f'type = "file"\npath = "{FILE}"\n'
 EXPRESSIONS = """
 filter = "temperature > 20"
 fields = { fahrenheit = "temperature * 1.8 + 32", origin = "`plant/${__partitionId}`" }
@@ -27,7 +28,8 @@ POLL_SECS = 0.2
 Work = Callable[[Rig, Hub, Dataset], Usage]
 
 
-def _run(rig: Rig, hub: Hub, destination: str, source: str = "", flags: tuple[str, ...] = ()) -> Usage:
+def run(rig: Rig, hub: Hub, destination: str, source: str = "", flags: tuple[str, ...] = ()) -> Usage:
+    """`source` holds further keys of the consume function `events`, and may end with tables of its own."""
     tables = f"""
 [functions.events]
 type = "consume"
@@ -89,8 +91,8 @@ def _json_values(text: str) -> Iterator[Any]:
 
 
 def _file(rig: Rig, hub: Hub, data: Dataset, flags: tuple[str, ...] = ()) -> Usage:
-    usage = _run(rig, hub, TO_FILE, flags=flags)
-    checks.envelopes(checks.lines(rig.folder / "out/events.jsonl"), data)
+    usage = run(rig, hub, TO_FILE, flags=flags)
+    checks.envelopes(checks.lines(rig.folder / FILE), data)
     return usage
 
 
@@ -118,14 +120,14 @@ def _listening(rig: Rig, hub: Hub, data: Dataset) -> Usage:
 
 def _http(rig: Rig, hub: Hub, data: Dataset) -> Usage:
     with _collector() as (url, received):
-        usage = _run(rig, hub, f'type = "http"\nurl = "{url}/events"')
+        usage = run(rig, hub, f'type = "http"\nurl = "{url}/events"')
     checks.envelopes(received().splitlines(keepends=True), data)
     return usage
 
 
 def _splunk(rig: Rig, hub: Hub, data: Dataset) -> Usage:
     with _collector() as (url, received):
-        usage = _run(rig, hub, f'type = "splunk_hec"\nurl = "{url}"\ntoken = "bench-token"')
+        usage = run(rig, hub, f'type = "splunk_hec"\nurl = "{url}"\ntoken = "bench-token"')
     events = (value["event"] for value in _json_values(received().decode()))
     checks.records(events, map(json.loads, data.bodies()))
     return usage
@@ -134,7 +136,7 @@ def _splunk(rig: Rig, hub: Hub, data: Dataset) -> Usage:
 def _event_hub(rig: Rig, hub: Hub, data: Dataset) -> Usage:
     with rig.hub() as copy:
         connection = f'[connections.copy]\nconnection_string = "{copy.connection_string}"'
-        usage = _run(rig, hub, f'type = "event_hub"\nconnection = "copy"\n{connection}')
+        usage = run(rig, hub, f'type = "event_hub"\nconnection = "copy"\n{connection}')
         checks.envelopes(rig.read_back(copy), data)
     return usage
 
@@ -142,7 +144,7 @@ def _event_hub(rig: Rig, hub: Hub, data: Dataset) -> Usage:
 def _iceberg(rig: Rig, hub: Hub, data: Dataset) -> Usage:
     from pyiceberg.table import StaticTable  # Slow to import, and only this case needs it.
 
-    usage = _run(rig, hub, 'type = "iceberg"\nwarehouse = "out"\ntable = "bench.events"')
+    usage = run(rig, hub, 'type = "iceberg"\nwarehouse = "out"\ntable = "bench.events"')
     newest = max((rig.folder / "out").rglob("*.metadata.json"))
     rows = StaticTable.from_metadata(str(newest)).scan().to_arrow().to_pylist()
     checks.records(rows, map(json.loads, data.bodies()))
@@ -150,14 +152,14 @@ def _iceberg(rig: Rig, hub: Hub, data: Dataset) -> Usage:
 
 
 def _expressions(rig: Rig, hub: Hub, data: Dataset) -> Usage:
-    usage = _run(rig, hub, TO_FILE, EXPRESSIONS)
+    usage = run(rig, hub, TO_FILE, EXPRESSIONS)
     expected = (
         body
         | {"fahrenheit": body["temperature"] * 1.8 + 32, "origin": f"plant/{body['id'] % hub.partitions}"}
         for body in map(json.loads, data.bodies())
         if body["temperature"] > 20
     )
-    found = (json.loads(line)["body"] for line in checks.lines(rig.folder / "out/events.jsonl"))
+    found = (json.loads(line)["body"] for line in checks.lines(rig.folder / FILE))
     checks.records(found, expected)
     return usage
 

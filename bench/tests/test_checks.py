@@ -48,3 +48,22 @@ class Records(unittest.TestCase):
         for found in (expected[:1], [expected[0], {"id": 1}], [expected[0], {"id": 1, "rpm": 3}]):
             with self.subTest(found), self.assertRaises(checks.BenchError):
                 checks.records(found, expected)
+
+
+class Shaped(unittest.TestCase):
+    def test_only_the_expected_records_pass_in_any_order(self):
+        first, second = {"id": 0, "user": {"name": "***"}, "_time": 1_800_000_000.123456}, {"id": 1}
+        timed = second | {"_time": 5}
+        checks.shaped([timed, first | {"_time": 1_800_000_000.1234567}], [first, second], "id")
+        faults = {
+            "a lost record": [first],
+            "a repeated record": [first, timed, timed],
+            "a record that was to be dropped": [first, timed, timed | {"id": 2}],
+            "a value left unmasked": [first | {"user": {"name": "hana"}}, timed],
+            "a member left in": [first | {"address": "203.0.113.1"}, timed],
+            "a time cut to milliseconds": [first | {"_time": 1_800_000_000.123}, timed],
+            "no time": [first, second],
+        }
+        for name, found in faults.items():
+            with self.subTest(name), self.assertRaises(checks.BenchError):
+                checks.shaped(found, [first, second], "id")
