@@ -34,6 +34,7 @@ FURTHER: list[Case] = [
     pipelines.http,
     pipelines.splunk_hec,
     pipelines.event_hub,
+    pipelines.archive,
     pipelines.iceberg,
     pipelines.expressions,
     pipelines.listen,

@@ -5,6 +5,7 @@ import json
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event, Thread
@@ -151,6 +152,15 @@ def _iceberg(rig: Rig, hub: Hub, data: Dataset) -> Usage:
     return usage
 
 
+def _archive(rig: Rig, hub: Hub, data: Dataset, compression: str = "gzip") -> Usage:
+    usage = run(rig, hub, f'type = "archive"\nlocation = "out"\ncompression = "{compression}"')
+    # Names sort by time, partition and first event.
+    stored = b"".join(path.read_bytes() for path in sorted((rig.folder / "out").rglob("*.jsonl*")))
+    lines = gzip.decompress(stored) if compression == "gzip" else stored
+    checks.envelopes(lines.splitlines(keepends=True), data)
+    return usage
+
+
 def _expressions(rig: Rig, hub: Hub, data: Dataset) -> Usage:
     usage = run(rig, hub, TO_FILE, EXPRESSIONS)
     expected = (
@@ -190,6 +200,13 @@ def splunk_hec(rig: Rig) -> None:
 def event_hub(rig: Rig) -> None:
     """Run a pipeline to another hub"""
     _compare(rig, dataset(rig, 200), {"event_hub": _event_hub})
+
+
+def archive(rig: Rig) -> None:
+    """Run a pipeline to an archive, with gzip and without"""
+    works: dict[str, Work] = {"archive": _archive, "uncompressed": partial(_archive, compression="none")}
+    for size in (200, 1024):
+        _compare(rig, dataset(rig, size), works)
 
 
 def iceberg(rig: Rig) -> None:

@@ -114,6 +114,7 @@ spec:
       authenticationRef:
         name: hubcap
       metadata:
+        # KEDA puts these two into the blobs' path as they are spelled here, so write them in lower case.
         eventHubNamespace: plant
         eventHubName: readings
         consumerGroup: hubcap

@@ -3,7 +3,7 @@
 use hubcap_emulator::Emulator;
 use serde_json::json;
 
-use crate::support::{Hub, Printed, counts, failures, project};
+use crate::support::{Hub, counts, failures, project};
 
 const FUNCTIONS: &str = r#"
 [functions.telemetry]

@@ -2,7 +2,7 @@
 
 use hubcap_testkit::Project;
 
-use crate::support::{Printed, project};
+use crate::support::project;
 
 fn with_cases(cases: &str) -> Project {
     let project = project().config(

@@ -3,7 +3,7 @@
 use hubcap_testkit::Output;
 use serde_json::json;
 
-use crate::support::{HUB, Hub, Printed, project, project_for};
+use crate::support::{HUB, Hub, project, project_for};
 
 /// For checks that connect to nothing.
 const OFFLINE: &str =

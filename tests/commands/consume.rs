@@ -8,7 +8,7 @@ use hubcap_emulator::Emulator;
 use hubcap_testkit::{Signal, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{HUB, Hub, Printed, column, consume};
+use crate::support::{HUB, Hub, column, consume};
 
 fn section(code: u64, value: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut out = Vec::new();

@@ -7,7 +7,7 @@ use hubcap_testkit::Flow;
 use hubcap_testkit::{Relay, closed_port, eventually};
 use serde_json::json;
 
-use crate::support::{HOUR, HUB, Hub, Printed, column, consume, counts, failures, lines, project_for};
+use crate::support::{HOUR, HUB, Hub, column, consume, counts, failures, lines, project_for};
 
 const NUMBERED: &str = r#"
 [functions.numbered]

@@ -5,7 +5,7 @@ use hubcap_testkit::arm::Arm;
 use hubcap_testkit::entra::{AppService, Entra};
 use serde_json::{Value, json};
 
-use crate::support::{HUB, Hub, Printed, column, merged};
+use crate::support::{HUB, Hub, column, merged};
 
 const GROUPS: [&str; 5] = ["$Default", "audit", "lake", "splunk", "trial"];
 const LIST: [&str; 4] = ["consumer-groups", "--json", "--log-level", "trace"];

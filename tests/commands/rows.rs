@@ -3,7 +3,7 @@
 use hubcap_testkit::{Output, Project, eventually};
 use serde_json::json;
 
-use crate::support::{Hub, Printed, column, counts, failures};
+use crate::support::{Hub, column, counts, failures};
 
 const FUNCTION: &str = r#"
     [functions.f]

@@ -6,7 +6,7 @@ use hubcap_emulator::{Emulator, partition_for_key};
 use hubcap_testkit::{Signal, eventually};
 use serde_json::json;
 
-use crate::support::{HUB, Hub, Printed, column, consume, counts, failures, lines};
+use crate::support::{HUB, Hub, column, consume, counts, failures, lines};
 
 #[test]
 fn a_body_goes_as_it_is_with_its_key_and_properties() {

@@ -7,7 +7,7 @@ use hubcap_testkit::entra::{AppService, ClientCertificate, Entra, Tokens};
 use hubcap_testkit::{Output, Project, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{HOUR, HUB, Hub, Printed, TOKEN, consume, counts, merged, project, project_for};
+use crate::support::{HOUR, HUB, Hub, TOKEN, consume, counts, merged, project, project_for};
 
 const SCOPE: &str = "https://eventhubs.azure.net/.default";
 const PASSWORD: &str = "password-of-the-bundle";

@@ -3,7 +3,7 @@
 use hubcap_testkit::peers::repository;
 use serde_json::json;
 
-use crate::support::{Printed, column, consume, project, project_for};
+use crate::support::{column, consume, project, project_for};
 
 #[test]
 fn the_demo_ends_with_the_counts_it_checked() {

@@ -123,30 +123,3 @@ pub fn failures(output: &Output) -> Value {
     let without_reason = |failure| merged(failure, &json!({ "reason": null }));
     output.json()["failures"].as_array().unwrap().iter().map(without_reason).collect()
 }
-
-/// Assertions on what a command printed.
-pub trait Printed {
-    /// Stderr holds each of `words`.
-    fn says(self, words: &[&str]) -> Self;
-    /// Neither stream holds any of `secrets`.
-    fn hides(self, secrets: &[&str]) -> Self;
-}
-
-impl Printed for Output {
-    #[track_caller]
-    fn says(self, words: &[&str]) -> Self {
-        for word in words {
-            assert!(self.stderr.contains(word), "stderr lacks {word:?}:\n{}", self.stderr);
-        }
-        self
-    }
-
-    #[track_caller]
-    fn hides(self, secrets: &[&str]) -> Self {
-        for secret in secrets {
-            let is_shown = self.stdout.contains(secret) || self.stderr.contains(secret);
-            assert!(!is_shown, "{secret:?} is shown:\n{}\n{}", self.stdout, self.stderr);
-        }
-        self
-    }
-}

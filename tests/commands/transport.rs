@@ -5,7 +5,7 @@ use hubcap_testkit::mock::{Mock, Reply};
 use hubcap_testkit::{Project, Proxy};
 use serde_json::{Value, json};
 
-use crate::support::{Hub, NAMESPACE, Printed, TOKEN, column, consume, merged, project_for};
+use crate::support::{Hub, NAMESPACE, TOKEN, column, consume, merged, project_for};
 
 const NO_BLOBS: &str =
     r#"<EnumerationResults ContainerName="checkpoints"><Blobs></Blobs></EnumerationResults>"#;

@@ -2,7 +2,7 @@
 
 use hubcap_testkit::Project;
 
-use crate::support::{Hub, Printed, consume, project_for};
+use crate::support::{Hub, consume, project_for};
 
 const HUB: &str = "Endpoint=sb://plant.invalid;SharedAccessKeyName=a;SharedAccessKey=b;EntityPath=h";
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::Json;
 use axum::routing::post;
+use hubcap_testkit::mock::{Mock, Reply};
 use serde_json::Value;
 
 use crate::support::Site;
@@ -43,4 +44,16 @@ fn spans_are_exported_with_links_to_the_events_traces() {
     assert!(exported["resource"].to_string().contains(r#""stringValue":"hubcap""#));
     let span = &exported["scopeSpans"][0]["spans"][0];
     assert_eq!((&span["name"], &span["links"][0]["traceId"]), (&"process readings".into(), &TRACE.into()));
+    assert!(span["attributes"].to_string().contains("messaging.operation.name"));
+}
+
+#[test]
+fn a_collector_that_refuses_spans_is_logged() {
+    let (collector, mut site) = (Mock::http(|_| Reply::new(401, "")), Site::to_file(""));
+    site.project = site
+        .project
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url())
+        .env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
+    site.project.run(&["send", r#"{"temperature":25}"#]).success();
+    site.project.run(&["run", "--until-end"]).success().says(&["spans could not be exported", "401"]);
 }

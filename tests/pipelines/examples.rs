@@ -97,7 +97,7 @@ fn security_logs_of_twelve_hubs_reach_splunk_masked_over_one_connection() {
     let rig = rig.env("HEC_URL", hec.url()).env("HEC_TOKEN", Hec::TOKEN).env("PII_KEY", "a key for tests");
     rig.run_to_end();
     assert_eq!(rig.hub.counters().connections, 1);
-    let (events, raw) = (hec.state().events.clone(), rig.project.json_lines("out/raw.jsonl"));
+    let (events, raw) = (hec.state().events.clone(), crate::archive::read(&rig, None));
     let masked = json!({ "userPrincipalName": "4785c55369dc8556dcfe65a4450beb020ec9a3c926402be8f79fdcf18f8f9df0", "targetResources": [{ "id": 7 }] });
     for event in &events {
         assert_eq!((&event["event"]["properties"], &event["event"]["team"]), (&masked, &json!("Payments")));
@@ -108,11 +108,11 @@ fn security_logs_of_twelve_hubs_reach_splunk_masked_over_one_connection() {
     }
     for hub in &hubs {
         assert_eq!(events.iter().filter(|event| event["fields"]["eventHub"] == **hub).count(), 2, "{hub}");
-        assert_eq!(
-            raw.iter().filter(|line| line["eventHub"] == **hub && line["body"] == *body).count(),
-            2,
-            "{hub}"
-        );
+        let raw = raw
+            .iter()
+            .filter(|(path, _)| path.starts_with(&format!("{hub}/20")))
+            .flat_map(|(_, lines)| lines);
+        assert_eq!(raw.filter(|line| line["eventHub"] == **hub && line["body"] == *body).count(), 2, "{hub}");
     }
     assert_eq!(rig.checkpoints(), [0; 24]);
 }

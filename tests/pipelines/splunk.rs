@@ -126,6 +126,28 @@ fn a_wrong_index_pauses_when_it_is_fixed_and_costs_one_event_when_it_is_its_own(
 }
 
 #[test]
+fn one_bad_event_repeats_no_other_more_than_once_however_splunk_counts() {
+    for bad in [0, 1500, 1999] {
+        for (index, text) in [("unknown", "fine"), ("main", "BLANK")] {
+            let hec = Hec::start();
+            hec.state().indexes = vec!["main".into()];
+            hec.state().blank_marker = Some("BLANK".into());
+            let rig = rig_for(hec.url(), "index = \"((index))\"");
+            rig.append((0..2000).map(|id| {
+                let (index, text) = if id == bad { (index, text) } else { ("main", "fine") };
+                json!({"id": id, "index": index, "text": text}).to_string()
+            }));
+            rig.run_to_end();
+            assert_eq!(numbers(&rig.dead_letters(), "/sequenceNumber"), [bad]);
+            let ids = indexed(&hec);
+            let copies: Vec<_> = ids.chunk_by(|a, b| a == b).map(<[_]>::len).collect();
+            assert_eq!(copies.len(), 1999);
+            assert!(copies.iter().all(|count| *count <= 2), "{index}, {bad}: {:?}", copies.iter().max());
+        }
+    }
+}
+
+#[test]
 fn acknowledgements_are_polled_at_the_indexer_that_gave_them() {
     let hec = Hec::start();
     hec.state().acknowledges = true;

@@ -48,6 +48,16 @@ impl<'a> Time<'a> {
         }
     }
 
+    /// In whole Unix seconds, or else the enqueued time.
+    #[inline]
+    pub fn seconds(self, enqueued_millis: i64) -> i64 {
+        match self {
+            Self::Seconds(seconds) => number(seconds).unwrap_or_default() as i64,
+            Self::Milliseconds(_, millis) => (millis / 1000.0) as i64,
+            Self::Absent | Self::Unusable(_) => enqueued_millis.div_euclid(1000),
+        }
+    }
+
     /// Appends it in Unix seconds, or else the enqueued time.
     #[inline]
     pub fn write(self, out: &mut Vec<u8>, enqueued_millis: i64) {

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Identity, Parameter, Secret, Syntax};
+use crate::{Archive, Identity, Parameter, Secret, Syntax};
 
 /// Where records can go.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -25,6 +25,8 @@ pub enum Destination {
     EventHub(EventHubCopy),
     /// Appends to an Apache Iceberg table.
     Iceberg(Box<Iceberg>),
+    /// Writes compressed objects to a folder or to blob storage.
+    Archive(Box<Archive>),
 }
 
 impl Destination {
@@ -37,6 +39,7 @@ impl Destination {
             | Self::Http(Http { transforms, .. })
             | Self::EventHub(EventHubCopy { transforms, .. }) => transforms,
             Self::Iceberg(table) => &table.transforms,
+            Self::Archive(archive) => &archive.transforms,
         }
     }
 }
@@ -112,6 +115,9 @@ pub struct SplunkHec {
     pub gzip: Option<bool>,
     /// PEM certificates to trust beside the system's.
     pub ca_file: Option<PathBuf>,
+    /// The SHA-256 fingerprint of the one server certificate to trust, in hex.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate_sha256: Option<String>,
     /// `http://[user:password@]host:port`.
     pub proxy: Option<Secret>,
     /// Keys under `transforms`, which run in order for this destination alone.
@@ -134,6 +140,11 @@ impl SplunkHec {
         let all = [("index", index), ("source", source), ("sourcetype", sourcetype), ("host", host)];
         all.into_iter().filter_map(|(key, template)| Some((key, template.as_deref()?)))
     }
+}
+
+/// Reads a `certificate_sha256`. Its digits may be in either case, and have colons or spaces among them.
+pub fn parse_fingerprint(text: &str) -> Option<[u8; 32]> {
+    hex::FromHex::from_hex(text.replace([':', ' '], "")).ok()
 }
 
 /// Posts to any HTTP endpoint.
@@ -162,6 +173,9 @@ pub struct Http {
     pub max_request_bytes: Option<usize>,
     /// PEM certificates to trust beside the system's.
     pub ca_file: Option<PathBuf>,
+    /// The SHA-256 fingerprint of the one server certificate to trust, in hex.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate_sha256: Option<String>,
     /// `http://[user:password@]host:port`.
     pub proxy: Option<Secret>,
     /// Keys under `transforms`, which run in order for this destination alone.

@@ -3,15 +3,18 @@
 //! These types are the one statement of every key, default and range. They ignore unknown keys, so that
 //! [`check`] can list every problem at once.
 
+mod archive;
 pub mod check;
 mod connection;
 mod destination;
 mod function;
 mod pipeline;
 pub mod plan;
+pub mod prefix;
 mod secret;
 mod transform;
 
+pub use archive::*;
 pub use connection::*;
 pub use destination::*;
 pub use function::*;

@@ -79,6 +79,7 @@ impl Destination {
                 splunk.templates().filter(|(_, text)| SplunkHec::has_slot(text)).collect()
             }
             Self::Http(http) => http.body.iter().map(|body| ("body", body.as_str())).collect(),
+            Self::Archive(archive) => archive.slots().map(|slot| ("prefix", slot)).collect(),
             _ => Vec::new(),
         }
     }

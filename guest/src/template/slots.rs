@@ -1,5 +1,7 @@
 //! Finds `((name))` in a template.
 
+use hubcap_settings::prefix::is_slot_name;
+
 use super::Piece;
 
 /// Cuts `source` into slots and the text between them. Brackets around anything but a name are text.
@@ -26,7 +28,5 @@ fn slot(text: &str) -> Option<(&str, &str)> {
     let inner = text.strip_prefix("((")?.trim_start_matches(' ');
     let in_name = |character: char| character.is_alphanumeric() || "_-$@.".contains(character);
     let (name, after) = inner.split_at_checked(inner.find(|character| !in_name(character))?)?;
-    let is_name = !name.starts_with(|first: char| first.is_numeric() || first == '-')
-        && name.split('.').all(|step| !step.is_empty());
-    Some((name, after.trim_start_matches(' ').strip_prefix("))")?)).filter(|_| is_name)
+    Some((name, after.trim_start_matches(' ').strip_prefix("))")?)).filter(|_| is_slot_name(name))
 }

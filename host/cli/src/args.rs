@@ -5,6 +5,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use hubcap_host::StartPosition;
+use jiff::Timestamp;
+
+use crate::times;
 
 /// An Azure Event Hubs connector that runs in a WebAssembly sandbox.
 ///
@@ -163,9 +166,12 @@ pub struct Send {
 
 #[derive(Args)]
 pub struct Consume {
-    /// earliest, latest or an RFC 3339 time
-    #[arg(long, default_value = "earliest", value_parser = position)]
-    pub from: String,
+    /// earliest, latest or a time: RFC 3339, a date, or a duration back from now such as 2h
+    #[arg(long, value_name = "TIME", default_value = "earliest", value_parser = times::position)]
+    pub from: StartPosition,
+    /// Stops before the events enqueued at this time, or at the present end if that comes first
+    #[arg(long, value_name = "TIME", value_parser = times::time)]
+    pub to: Option<Timestamp>,
     /// The consumer group [default: the connection's]
     #[arg(long, value_name = "G")]
     pub group: Option<String>,
@@ -259,6 +265,28 @@ pub struct Run {
     /// Sample bodies, one per line; - is stdin
     #[arg(long, value_name = "FILE", requires = "dry_run")]
     pub input: Option<PathBuf>,
+    #[command(flatten)]
+    pub backfill: Backfill,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Backfill, which uses no checkpoint and runs beside the live pipeline")]
+pub struct Backfill {
+    /// earliest, or a time: RFC 3339, a date, or a duration back from now such as 2h
+    #[arg(long, value_name = "TIME", value_parser = times::position, conflicts_with_all = ["dry_run", "listen"])]
+    pub from: Option<StartPosition>,
+    /// The end of the range, which is left out [default: the present end]
+    #[arg(long, value_name = "TIME", value_parser = times::time, requires = "from")]
+    pub to: Option<Timestamp>,
+    /// The consumer group to read with [default: the pipeline's]
+    #[arg(long, value_name = "G", requires = "from")]
+    pub group: Option<String>,
+    /// Delivers only to this destination; repeat it for more
+    #[arg(long, value_name = "NAME", requires = "from")]
+    pub destination: Vec<String>,
+    /// Also writes the events that a table already has
+    #[arg(long, requires = "from")]
+    pub rewrite: bool,
 }
 
 #[derive(Args)]
@@ -313,8 +341,8 @@ pub enum Checkpoints {
     Reset {
         /// A key under [pipelines]; implied when there is only one
         pipeline: Option<String>,
-        /// earliest, latest or an RFC 3339 time
-        #[arg(long, value_name = "POSITION")]
+        /// earliest, latest or a time: RFC 3339, a date, or a duration back from now such as 2h
+        #[arg(long, value_name = "POSITION", value_parser = times::position)]
         to: StartPosition,
         /// Moves only this partition; repeat it for more
         #[arg(long, value_name = "N")]
@@ -347,6 +375,8 @@ pub enum DeadLetters {
         /// Keys under [pipelines] [default: all]
         #[arg(value_name = "PIPELINE")]
         pipelines: Vec<String>,
+        #[command(flatten)]
+        selection: LetterSelection,
         /// Accepted for symmetry with other listings; the output is always JSON
         #[arg(long, hide = true)]
         json: bool,
@@ -359,7 +389,32 @@ pub enum DeadLetters {
         /// Sends every record of an event that was delivered in part, and not only those that failed
         #[arg(long)]
         whole: bool,
+        #[command(flatten)]
+        selection: LetterSelection,
     },
+    /// Deletes them for good; `list` with the same flags shows which
+    Purge {
+        /// A key under [pipelines]; implied when there is only one
+        pipeline: Option<String>,
+        #[command(flatten)]
+        selection: LetterSelection,
+    },
+}
+
+#[derive(Args)]
+pub struct LetterSelection {
+    /// Only those of this partition; repeat it for more
+    #[arg(long, value_name = "N")]
+    pub partition_id: Vec<String>,
+    /// Only those that this destination refused
+    #[arg(long, value_name = "NAME")]
+    pub destination: Option<String>,
+    /// Only those of events enqueued from this time on: RFC 3339, a date, or a duration such as 2h
+    #[arg(long, value_name = "TIME", value_parser = times::time)]
+    pub since: Option<Timestamp>,
+    /// Only those with this text in their reason, in any letter case
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub reason: Option<String>,
 }
 
 #[derive(Args)]
@@ -379,10 +434,6 @@ fn pair(text: &str) -> Result<(String, String), String> {
 fn hub(text: &str) -> Result<(String, usize), String> {
     let (name, partitions) = text.split_once(':').unwrap_or((text, "4"));
     Ok((name.to_owned(), partitions.parse().map_err(|_| "expected NAME:PARTITIONS, such as readings:4")?))
-}
-
-fn position(text: &str) -> Result<String, hubcap_host::Error> {
-    text.parse::<StartPosition>().map(|_| text.trim().to_owned())
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

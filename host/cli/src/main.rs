@@ -20,6 +20,7 @@ mod session;
 mod signals;
 mod stderr;
 mod swapped;
+mod times;
 mod traces;
 
 use clap::Parser;

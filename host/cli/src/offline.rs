@@ -52,6 +52,8 @@ impl MadeUp<'_> {
 pub enum Outlet<'a> {
     Record {
         to: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        prefix: Option<&'a str>,
         record: Box<RawValue>,
     },
     Event {
@@ -93,6 +95,7 @@ pub fn outlets<'a>(
                 index,
                 Outlet::Record {
                     to: &output.target,
+                    prefix: output.records.prefix(position),
                     record: as_json(event.map_or(record, |event| event.body()))?,
                 },
             ));

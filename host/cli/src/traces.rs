@@ -79,7 +79,7 @@ impl HttpClient for OnRuntime {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let (client, request) = (self.client.clone(), request.try_into()?);
         let exchange = async move {
-            let response = client.execute(request).await?;
+            let response = client.execute(request).await?.error_for_status()?;
             let status = response.status();
             reqwest::Result::Ok((status, response.bytes().await?))
         };

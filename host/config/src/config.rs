@@ -250,6 +250,12 @@ fn anchor(settings: &mut Settings, base: &Path) {
                     local(table.uri.as_mut());
                 }
             }
+            Destination::Archive(archive) => {
+                secret(archive.storage_connection_string.as_mut());
+                identity(&mut archive.identity);
+                path(archive.ca_file.as_mut());
+                local(Some(&mut archive.location).filter(|location| !location.is_empty()));
+            }
             Destination::Stdout(_) | Destination::EventHub(_) => {}
         }
     }

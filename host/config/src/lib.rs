@@ -4,6 +4,7 @@
 //! and knows files and lines.
 
 mod address;
+mod blob_location;
 mod config;
 mod files;
 mod hosts;
@@ -20,6 +21,7 @@ mod usable;
 mod variables;
 
 pub use address::{HubAddress, warehouse_endpoint};
+pub use blob_location::BlobLocation;
 pub use config::{Config, MAX_CONFIG_BYTES};
 pub use files::Files;
 pub use hosts::HostPattern;

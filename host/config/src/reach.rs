@@ -177,11 +177,13 @@ impl Check<'_> {
             }
             Destination::SplunkHec(splunk) => {
                 enter(&splunk.proxy, splunk.ca_file.as_deref());
+                self.has_own_roots |= splunk.certificate_sha256.is_some();
                 let collector = self.host("url", Peer::parse(&splunk.url));
                 self.secret("token", &splunk.token, collector.as_ref());
             }
             Destination::Http(http) => {
                 enter(&http.proxy, http.ca_file.as_deref());
+                self.has_own_roots |= http.certificate_sha256.is_some();
                 let server = self.host_in_secret("url", &http.url, || Peer::in_secret(&http.url));
                 for (header, value) in &http.headers {
                     self.secret(&format!("headers.{header}"), value, server.as_ref());
@@ -190,6 +192,18 @@ impl Check<'_> {
             Destination::Iceberg(table) => {
                 enter(&None, table.ca_file.as_deref());
                 self.iceberg(table);
+            }
+            Destination::Archive(archive) => {
+                enter(&None, archive.ca_file.as_deref());
+                let account =
+                    || Peer::found(crate::BlobLocation::of(archive).map(|location| location.endpoint));
+                match &archive.storage_connection_string {
+                    _ if !archive.is_remote() => {
+                        self.writes("location", &Path::new(&archive.location).join("object"))
+                    }
+                    Some(secret) => drop(self.host_in_secret("storage_connection_string", secret, account)),
+                    None => self.signed_in("location", "", &archive.identity, account()),
+                }
             }
             Destination::Stdout(_) | Destination::EventHub(_) => {}
         }

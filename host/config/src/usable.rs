@@ -43,6 +43,7 @@ pub(crate) fn problems(settings: &Settings, reads_files: bool) -> Vec<(Vec<Strin
         Destination::SplunkHec(splunk) => Some(("destinations", label, &splunk.ca_file)),
         Destination::Http(http) => Some(("destinations", label, &http.ca_file)),
         Destination::Iceberg(table) => Some(("destinations", label, &table.ca_file)),
+        Destination::Archive(archive) => Some(("destinations", label, &archive.ca_file)),
         Destination::File(_) | Destination::Stdout(_) | Destination::EventHub(_) => None,
     }));
     for (table, label, path) in ca_files.into_iter().filter(|_| reads_files) {

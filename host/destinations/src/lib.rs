@@ -4,10 +4,12 @@
 //! transient failure for as long as it takes, which holds the checkpoint. It refuses only what can never be
 //! delivered, and treats a bad credential as a pause and not as bad data.
 
+mod archive;
 mod hub;
 mod lines;
 mod metadata;
 mod retry;
+mod storage_account;
 #[cfg(feature = "iceberg")]
 mod table;
 mod web;
@@ -51,6 +53,9 @@ pub async fn open(
         Settings::EventHub(_) => to_hub(hub.ok_or_else(|| Error::invalid("it names no connection"))?),
         Settings::SplunkHec(splunk) => {
             Arc::new(off_the_runtime(splunk, environment, web::splunk::Splunk::open).await?)
+        }
+        Settings::Archive(archive) => {
+            Arc::new(off_the_runtime(&**archive, environment, archive::Archive::open).await?)
         }
         Settings::Http(http) => Arc::new(off_the_runtime(http, environment, web::http::Http::open).await?),
         #[cfg(feature = "iceberg")]

@@ -46,8 +46,8 @@ impl Connector {
         let Reading { hub, scope, start, tags } = self.reading(&source)?;
         let (settings, owner_id) = (hub.settings.receive, format!("hubcap-{}", uuid::Uuid::new_v4()));
         let receive = ReceiveOptions {
-            group: scope.group.clone(),
-            epoch: hub.settings.epoch().filter(|_| !options.peek),
+            group: options.group(&scope.group).to_owned(),
+            epoch: hub.settings.epoch().filter(|_| !options.is_detached()),
             name: owner_id.clone(),
             max_batch_size: settings.max_batch_size,
             max_wait: seconds(settings.max_wait_secs),
@@ -55,18 +55,19 @@ impl Connector {
             reports_end: false,
             budget: self.0.memory.input(),
         };
-        let (connector, source) = (self.clone(), Arc::new(source));
+        let (connector, source, backfill) = (self.clone(), Arc::new(source), options.backfill.as_ref());
+        let only_to = backfill.map(|backfill| backfill.destinations.clone()).unwrap_or_default();
         Ok(Consumer::start(ConsumerParts {
             has_siblings: source.hub().is_some(),
             source: Arc::new(EventHub { client: hub.client.clone(), options: receive }),
-            transform: Arc::new(Sandboxed { connector: connector.clone(), source: source.clone() }),
+            transform: Arc::new(Sandboxed { connector: connector.clone(), source: source.clone(), only_to }),
             destinations,
-            store: Arc::new(StateOpener { connector, source, is_peek: options.peek }),
+            store: Arc::new(StateOpener { connector, source, options: options.clone() }),
             memory: self.0.memory.clone(),
             scope,
             owner_id,
             tags,
-            start,
+            start: backfill.map_or(start, |backfill| backfill.from),
             checkpoint: hub.settings.checkpoint.clone(),
             watchdog: seconds(settings.watchdog_secs),
             drain_timeout: Duration::from_secs(self.settings().runtime.drain_timeout_secs),
@@ -163,6 +164,8 @@ impl Connector {
 struct Sandboxed {
     connector: Connector,
     source: Arc<Source>,
+    /// The destinations to shape for, if not all.
+    only_to: Vec<String>,
 }
 
 impl Transform for Sandboxed {
@@ -194,6 +197,10 @@ impl Shaper for PartitionShaper {
     async fn shape(&mut self, events: &EventBatch, mut range: Range<usize>) -> Result<Shaped, Error> {
         let shaping =
             Shaping { source: &self.of.source, partition: &self.partition, events, only_records: &[] };
-        self.splitter.next(&self.of.connector.0.history, &shaping, &mut range).await
+        let mut shaped = self.splitter.next(&self.of.connector.0.history, &shaping, &mut range).await?;
+        let is_wanted = |name: &String| self.of.only_to.is_empty() || self.of.only_to.contains(name);
+        shaped.outputs.retain(|output| is_wanted(&output.target));
+        shaped.rejections.retain(|rejection| rejection.destination.as_ref().is_none_or(is_wanted));
+        Ok(shaped)
     }
 }

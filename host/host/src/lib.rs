@@ -45,7 +45,7 @@ pub use hubcap_client::{Event, EventBatch};
 pub use hubcap_config::{Config, HostPattern, Limits, Policy};
 pub use hubcap_error::{Cause, Error, Fault, Problem, Problems, Reason, SendOutcome, SendStatus, Unsent};
 pub use hubcap_processor::{
-    ConsumeOptions, Consumer, ConsumerStatus, DestinationStatus, PartitionState, PartitionStatus,
+    Backfill, ConsumeOptions, Consumer, ConsumerStatus, DestinationStatus, PartitionState, PartitionStatus,
     ProblemStatus, Rejection, Shaped, StartPosition, Totals,
 };
 pub use hubcap_sandbox::{

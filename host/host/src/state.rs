@@ -9,19 +9,19 @@ use serde_json::json;
 
 use hubcap_processor::{StoreOpener, first_available};
 
-use crate::{Connector, Error, Reading, Source, StartPosition, checkpoint_at};
+use crate::{Connector, ConsumeOptions, Error, Reading, Source, StartPosition, checkpoint_at};
 
 /// Opens the store of a consumer that is starting.
 pub(crate) struct StateOpener {
     pub connector: Connector,
     pub source: Arc<Source>,
-    pub is_peek: bool,
+    pub options: ConsumeOptions,
 }
 
 #[async_trait::async_trait]
 impl StoreOpener for StateOpener {
     async fn open(&self, info: &HubInfo) -> Result<Arc<dyn Store>, Error> {
-        if self.is_peek {
+        if self.options.is_detached() {
             return Ok(hubcap_store::scratch());
         }
         let (reading, sets) =
@@ -31,6 +31,13 @@ impl StoreOpener for StateOpener {
         self.connector.warn_of_hidden_dead_letters(&self.source, &*store, &unclaimed).await?;
         check_start(&reading, self.source.hub().is_some(), &*store, info, &unclaimed).await?;
         Ok(store)
+    }
+
+    async fn open_dead_letters(&self) -> Result<Option<Arc<dyn Store>>, Error> {
+        match self.options.backfill {
+            Some(_) => self.connector.store(&self.source, Access::Inspect).await.map(Some),
+            None => Ok(None),
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 use hubcap_error::{Cause, Error, find};
 use rustls::CertificateError;
 
+use crate::pinning::Untrusted;
+
 /// An address or certificate is wrong. It can be put right while Hubcap runs, so a pipeline pauses and keeps trying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadEndpoint {
@@ -17,14 +19,18 @@ pub enum BadEndpoint {
     BadCertificate,
 }
 
+impl BadEndpoint {
+    pub(crate) fn of_certificate(fault: &CertificateError) -> Self {
+        if *fault == CertificateError::UnknownIssuer { Self::UnknownIssuer } else { Self::BadCertificate }
+    }
+}
+
 /// The error for a failed connection or request. `error` is not kept, since it may hold a secret address.
 pub fn classify(message: String, error: &(dyn std::error::Error + 'static)) -> Error {
     let bad_endpoint = match (find(error), find(error)) {
         (Some(Error::Denied(_)), _) => return Error::denied(message),
-        (_, Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer))) => {
-            Some(BadEndpoint::UnknownIssuer)
-        }
-        (_, Some(rustls::Error::InvalidCertificate(_))) => Some(BadEndpoint::BadCertificate),
+        (_, Some(rustls::Error::InvalidCertificate(fault))) => Some(BadEndpoint::of_certificate(fault)),
+        (_, Some(rustls::Error::Other(other))) => other.0.downcast_ref::<Untrusted>().map(|found| found.kind),
         _ => find(error).copied(),
     };
     match (bad_endpoint, find::<std::io::Error>(error)) {

@@ -6,6 +6,7 @@
 
 mod backoff;
 mod classify;
+mod pinning;
 mod proxy;
 mod resolve;
 
@@ -19,12 +20,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hubcap_error::Cause;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use url::Url;
+
+use crate::pinning::{PinningVerifier, Trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -35,9 +39,22 @@ pub struct Network {
     resolver: Arc<dyn Resolver>,
     proxy: Option<Url>,
     extra_roots: Vec<CertificateDer<'static>>,
+    pin: Pin,
     // Reading the system's certificates takes milliseconds, so it waits until something needs TLS.
     tls: Arc<OnceLock<Arc<rustls::ClientConfig>>>,
     http: Arc<OnceLock<reqwest::Client>>,
+}
+
+/// Whether a server is known by its certificate's SHA-256 fingerprint.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Pin {
+    /// The settings have no `certificate_sha256`.
+    #[default]
+    Unavailable,
+    /// They could have one, so the error for an untrusted certificate gives its fingerprint.
+    Unset,
+    /// Only this certificate is trusted, whatever its names, dates and issuer.
+    Set([u8; 32]),
 }
 
 impl Default for Network {
@@ -59,7 +76,8 @@ impl Network {
     }
 
     fn direct(resolver: Arc<dyn Resolver>) -> Self {
-        Self { resolver, proxy: None, extra_roots: Vec::new(), tls: Arc::default(), http: Arc::default() }
+        let (extra_roots, pin) = (Vec::new(), Pin::default());
+        Self { resolver, proxy: None, extra_roots, pin, tls: Arc::default(), http: Arc::default() }
     }
 
     /// The same resolver, through `proxy` and trusting the PEM certificates in `ca_file` too.
@@ -80,6 +98,11 @@ impl Network {
             }
         }
         Ok(network)
+    }
+
+    /// The same way out, with `pin` for its servers.
+    pub fn pinned(self, pin: Pin) -> Self {
+        Self { pin, tls: Arc::default(), http: Arc::default(), ..self }
     }
 
     /// Opens a TCP stream to `host`, through the proxy if there is one.
@@ -133,16 +156,27 @@ impl Network {
             return Ok(config.clone());
         }
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(
-            self.extra_roots.clone(),
-            provider.clone(),
-        )
-        .map_err(io::Error::other)?;
+        let system = || {
+            rustls_platform_verifier::Verifier::new_with_extra_roots(
+                self.extra_roots.clone(),
+                provider.clone(),
+            )
+            .map(Arc::new)
+            .map_err(io::Error::other)
+        };
+        let algorithms = provider.signature_verification_algorithms;
+        let verifier: Arc<dyn ServerCertVerifier> = match self.pin {
+            Pin::Unavailable => system()?,
+            Pin::Unset => Arc::new(PinningVerifier { trust: Trust::Authorities(system()?), algorithms }),
+            Pin::Set(fingerprint) => {
+                Arc::new(PinningVerifier { trust: Trust::Fingerprint(fingerprint), algorithms })
+            }
+        };
         let config = rustls::ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
-            .dangerous() // rustls's name for any verifier but its own; this one is the operating system's.
-            .with_custom_certificate_verifier(Arc::new(verifier))
+            .dangerous() // rustls's name for any verifier but its own.
+            .with_custom_certificate_verifier(verifier)
             .with_no_client_auth();
         Ok(self.tls.get_or_init(|| Arc::new(config)).clone())
     }

@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::Output;
+use crate::commit::{Awaited, Commit};
 use crate::health::Pending;
+use crate::in_flight::InFlight;
 use crate::memory::Reservation;
 
 /// An event that a destination will never take. It becomes a dead letter.
@@ -47,6 +49,7 @@ pub(crate) struct Slot {
     pub generation: u64,
     state: Mutex<State>,
     settled: Arc<Notify>,
+    commit_failed: Arc<Notify>,
 }
 
 enum State {
@@ -70,6 +73,8 @@ pub(crate) struct Outcome {
     pub refusals: Vec<Refusal>,
     pub records: usize,
     pub bytes: usize,
+    /// What must still be confirmed, if the delivery was deferred.
+    pub commits: Vec<Awaited>,
 }
 
 /// A destination gave a delivery up.
@@ -79,6 +84,22 @@ impl Ack {
     /// Every record that is not refused is durable.
     pub fn confirm(self) {
         self.update(|open| open.unsettled = 0);
+    }
+
+    /// The destination needs the records no longer, and they are durable once `commit` is confirmed.
+    /// Their memory is freed now.
+    pub fn defer(self, commit: &mut Commit) {
+        let Some(slot) = self.0.upgrade() else { return };
+        let mut state = slot.state.lock();
+        *state = match std::mem::replace(&mut *state, State::Abandoned) {
+            State::Open(open) => {
+                let (records, bytes) = (open.output.records.len(), open.output.bytes());
+                let commits = vec![commit.add(&slot.target, open.pending, records, &slot.commit_failed)];
+                State::Confirmed(Outcome { refusals: open.refusals, records, bytes, commits })
+            }
+            settled => settled,
+        };
+        slot.settled.notify_one();
     }
 
     /// These records are durable or refused. Each may be named once, and the last confirms the delivery.
@@ -122,7 +143,8 @@ impl Ack {
         }
         let (records, bytes) = (open.output.records.len(), open.output.bytes());
         open.pending.finish(records);
-        *state = State::Confirmed(Outcome { refusals: std::mem::take(&mut open.refusals), records, bytes });
+        let refusals = std::mem::take(&mut open.refusals);
+        *state = State::Confirmed(Outcome { refusals, records, bytes, commits: Vec::new() });
         slot.settled.notify_one();
     }
 }
@@ -139,18 +161,25 @@ impl Drop for Ack {
 }
 
 impl Slot {
-    /// `settled` hears when it is confirmed or abandoned. `memory` is held until then.
+    /// `in_flight` hears when it is confirmed or abandoned. `memory` is held until then.
     pub fn open(
         output: Arc<Output>,
         generation: u64,
         pending: Pending,
         memory: Option<Arc<Reservation>>,
-        settled: Arc<Notify>,
+        in_flight: &InFlight,
     ) -> (Arc<Self>, Ack) {
         let (target, unsettled) = (output.target.clone(), output.records.len());
         let open =
             Open { output, settled: Vec::new(), unsettled, refusals: Vec::new(), pending, _memory: memory };
-        let slot = Arc::new(Self { target, generation, state: State::Open(open.into()).into(), settled });
+        let (settled, commit_failed) = (in_flight.settled.clone(), in_flight.commit_failed.clone());
+        let slot = Arc::new(Self {
+            target,
+            generation,
+            state: State::Open(open.into()).into(),
+            settled,
+            commit_failed,
+        });
         let ack = Ack(Arc::downgrade(&slot));
         (slot, ack)
     }
@@ -182,7 +211,7 @@ impl Slot {
         let mut events: Vec<_> = unsettled.map(|((event, _), _)| (event, records.count_for(event))).collect();
         events.dedup();
         let (refusals, records) = (std::mem::take(&mut open.refusals), records.len() - open.unsettled);
-        *state = State::Confirmed(Outcome { refusals, records, bytes: 0 });
+        *state = State::Confirmed(Outcome { refusals, records, ..Outcome::default() });
         events
     }
 }

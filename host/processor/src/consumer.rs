@@ -1,5 +1,6 @@
 //! A running consumer, and what it is made of.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,10 @@ pub struct ConsumeOptions {
     /// Ends once each partition has reached what was its end at the start, whoever owned it.
     /// A partition that pauses then ends it with an error.
     pub until_end: bool,
+    /// With `until_end`: a partition ends sooner, before its first event that was enqueued at or after this time.
+    pub until_time: Option<jiff::Timestamp>,
+    /// With `until_end`: reads a range again, apart from the pipeline's checkpoints.
+    pub backfill: Option<Backfill>,
     /// Takes no ownership, uses no epoch and stores nothing, so it disturbs no pipeline.
     /// It gives up at the retry limit.
     pub peek: bool,
@@ -38,6 +43,8 @@ impl Default for ConsumeOptions {
     fn default() -> Self {
         Self {
             until_end: false,
+            until_time: None,
+            backfill: None,
             peek: false,
             partitions: Vec::new(),
             unacknowledged_bytes: 2 << 20,
@@ -47,11 +54,42 @@ impl Default for ConsumeOptions {
     }
 }
 
+impl ConsumeOptions {
+    /// Whether it reads beside the pipeline, with no epoch, ownership or stored checkpoint.
+    pub fn is_detached(&self) -> bool {
+        self.peek || self.backfill.is_some()
+    }
+
+    /// The consumer group to read with, for a source whose own is `usual`.
+    pub fn group<'a>(&'a self, usual: &'a str) -> &'a str {
+        self.backfill.as_ref().and_then(|backfill| backfill.group.as_deref()).unwrap_or(usual)
+    }
+}
+
+/// A second reading of past events. Its dead letters and its positions in tables are the pipeline's own.
+/// It delivers what the hub still has, and then ends with an error if any of its range may have expired.
+#[derive(Clone, Debug)]
+pub struct Backfill {
+    /// Where every partition begins.
+    pub from: StartPosition,
+    /// The consumer group to read with, if not the pipeline's.
+    pub group: Option<String>,
+    /// Delivers only to these, if any are named.
+    pub destinations: Vec<String>,
+    /// Whether a table also takes the events that it already has.
+    pub rewrite: bool,
+}
+
 /// Opens a consumer's checkpoints.
 #[async_trait::async_trait]
 pub trait StoreOpener: Send + Sync + 'static {
     /// Makes one attempt. It may refuse a start that would skip events.
     async fn open(&self, hub: &HubInfo) -> Result<Arc<dyn Store>, Error>;
+
+    /// Where dead letters go, if not beside the checkpoints.
+    async fn open_dead_letters(&self) -> Result<Option<Arc<dyn Store>>, Error> {
+        Ok(None)
+    }
 }
 
 /// Everything that a consumer works with.
@@ -101,6 +139,8 @@ pub(crate) struct Shared {
     pub registry: StatusRegistry,
     pub stop: CancellationToken,
     pub transform_permits: Semaphore,
+    /// The partitions that lack some of a backfill's range.
+    pub incomplete: parking_lot::Mutex<BTreeSet<String>>,
     hub_info: Mutex<Option<(Instant, HubInfo)>>,
 }
 
@@ -129,6 +169,7 @@ impl Consumer {
             registry: StatusRegistry::new(&parts.scope, &parts.owner_id, parts.tags.clone(), parts.watchdog),
             stop: CancellationToken::new(),
             transform_permits: Semaphore::new(parts.transform_permits.max(1)),
+            incomplete: Default::default(),
             hub_info: Mutex::default(),
             parts,
         });

@@ -110,6 +110,8 @@ pub struct PartitionContext {
     pub read_from: Option<i64>,
     /// Whether these are dead letters, which come out of order and behind the checkpoint.
     pub is_replay: bool,
+    /// Whether a destination is to take even the events that its positions say it has.
+    pub is_rewrite: bool,
 }
 
 impl PartitionContext {

@@ -21,9 +21,10 @@ pub(crate) struct Dispatcher<'a> {
     pub context: PartitionContext,
     health: PartitionHealth,
     in_flight: &'a InFlight,
-    destinations: DestinationMap,
+    pub destinations: DestinationMap,
     writers: HashMap<String, Box<dyn Writer>>,
-    generation: u64,
+    /// Counts the changes of version.
+    pub generation: u64,
 }
 
 impl<'a> Dispatcher<'a> {
@@ -77,6 +78,7 @@ impl<'a> Dispatcher<'a> {
             outcome,
             recalled: Vec::new(),
             span: None,
+            generation: self.generation,
         })
     }
 
@@ -100,13 +102,8 @@ impl<'a> Dispatcher<'a> {
                 destination.writer(Stream { target: target.clone(), context, tracker, health })
             });
             let output = Arc::new(output);
-            let (slot, ack) = Slot::open(
-                output.clone(),
-                self.generation,
-                pending,
-                memory.clone(),
-                self.in_flight.settled.clone(),
-            );
+            let (slot, ack) =
+                Slot::open(output.clone(), self.generation, pending, memory.clone(), self.in_flight);
             writer.write(Delivery {
                 events: events.clone(),
                 output,
@@ -135,10 +132,10 @@ impl<'a> Dispatcher<'a> {
             .iter_mut()
             .filter(|(name, _)| outgoing.contains(name))
             .for_each(|(_, writer)| writer.flush());
-        let is_failing = |name: &str| self.health.tracker(&Part::Destination(name.to_owned())).is_failing();
-        let is_draining = |name: &String| {
-            self.in_flight.oldest_open(name).is_some() && !(next.contains_key(name) && is_failing(name))
-        };
+        let tracker = |name: &str| self.health.tracker(&Part::Destination(name.to_owned()));
+        let is_failing = |name: &str| tracker(name).is_failing();
+        let is_draining =
+            |name: &String| tracker(name).is_holding() && !(next.contains_key(name) && is_failing(name));
         let drained = async {
             while outgoing.iter().any(is_draining) {
                 tokio::time::sleep(DRAIN_POLL).await;
@@ -187,28 +184,34 @@ impl<'a> Dispatcher<'a> {
     }
 }
 
-/// Delivers events outside any stream, as a replay does, and gives what the destinations refused.
+/// Delivers batches outside any stream, as a replay does, and gives what the destinations refused of each.
 /// It ends with an error if one of them pauses or gives up.
 pub async fn deliver_once(
     context: &PartitionContext,
     destinations: DestinationMap,
-    events: &Arc<EventBatch>,
-    parts: Vec<Shaped>,
-) -> Result<Vec<Refusal>, Error> {
+    batches: Vec<(Arc<EventBatch>, Vec<Shaped>)>,
+) -> Result<Vec<Vec<Refusal>>, Error> {
     let (health, in_flight) =
         (PartitionHealth::detached(&context.scope, &context.partition), InFlight::default());
     let mut dispatcher = Dispatcher::new(context.clone(), health.clone(), &in_flight, destinations);
-    for shaped in parts {
-        in_flight.push(dispatcher.deliver(events, shaped, None)?);
+    let (mut refusals, mut places) = (vec![Vec::new(); batches.len()], Vec::new());
+    for (place, (events, parts)) in batches.into_iter().enumerate() {
+        for shaped in parts {
+            in_flight.push(dispatcher.deliver(&events, shaped, None)?);
+            places.push(place);
+        }
     }
     dispatcher.flush();
     in_flight.close();
     let confirm = async {
-        let mut refusals = Vec::new();
-        while let Some(entry) =
-            in_flight.next_settled().await.map_err(|_| Error::retry("a destination gave up"))?
-        {
-            refusals.extend(entry.outcome.refusals);
+        let gave_up = || Error::retry("a destination gave up");
+        for place in places {
+            let entry = in_flight.next_settled().await.map_err(|_| gave_up())?;
+            let Some((refused, entry)) = refusals.get_mut(place).zip(entry) else { continue };
+            refused.extend(entry.outcome.refusals);
+            for mut commit in entry.outcome.commits {
+                commit.succeeds().await.then_some(()).ok_or_else(gave_up)?;
+            }
         }
         Ok(refusals)
     };

@@ -1,6 +1,5 @@
 //! Takes one partition's batches through the transform to their destinations, within the memory budget.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::ops::Range;
 use std::pin::pin;
@@ -11,12 +10,14 @@ use hubcap_client::EventBatch;
 use hubcap_error::Reason;
 use tokio::sync::watch;
 
+use crate::commit::Shortfall;
 use crate::dispatch::Dispatcher;
 use crate::health::{Part, Tracker};
 use crate::in_flight::{InFlight, Recalled};
 use crate::memory::{Account, Reservation};
 use crate::partition::{End, Task};
 use crate::reader::Reader;
+use crate::reread::Reread;
 use crate::{PartitionContext, Refusal, Shaped, Shaper, spans};
 
 /// Memory is reserved for this much more than the last output suggests.
@@ -28,7 +29,10 @@ pub(crate) struct Feeder<'a> {
     dispatcher: Dispatcher<'a>,
     shaping: Shaping<'a>,
     changes: watch::Receiver<()>,
+    /// A change was begun and not finished, as when feeding is cancelled in the middle of one.
+    is_changing: bool,
     pauses: watch::Receiver<()>,
+    reread: Option<Reread>,
 }
 
 impl<'a> Feeder<'a> {
@@ -45,7 +49,17 @@ impl<'a> Feeder<'a> {
             memory: health.tracker(&Part::Memory),
         };
         let dispatcher = Dispatcher::new(context, health.clone(), in_flight, parts.destinations.current());
-        Self { task, in_flight, dispatcher, shaping, changes, pauses: health.pauses() }
+        let reread = task.progress.marks.lock().reread.clone();
+        Self {
+            task,
+            in_flight,
+            dispatcher,
+            shaping,
+            changes,
+            is_changing: false,
+            pauses: health.pauses(),
+            reread,
+        }
     }
 
     /// Reads, shapes and delivers until the stream ends.
@@ -62,12 +76,32 @@ impl<'a> Feeder<'a> {
             while !rest.is_empty() {
                 self.catch_up().await?;
                 let window = self.dispatcher.window_bytes();
-                if let Some((shaped, memory)) = self.shape(&events, rest.clone(), window).await? {
+                let again = self
+                    .reread
+                    .as_ref()
+                    .map(|reread| reread.within(&self.dispatcher.context, &events, rest.clone()));
+                let again = again.filter(|again| !again.is_empty());
+                let range = again.clone().unwrap_or(rest.clone());
+                if let Some((mut shaped, memory)) = self.shape(&events, range, window).await? {
+                    if let Some(reread) = self.reread.as_ref().filter(|_| again.is_some()) {
+                        reread.narrow(&mut shaped, &self.dispatcher.destinations);
+                    }
                     rest.start = shaped.range.end;
                     self.deliver(&events, shaped, memory)?;
                 }
             }
         }
+    }
+
+    /// Arranges that the next stream makes up for `shortfall`, and repeats nothing else.
+    pub fn reread(&self, Shortfall { targets, end, generation }: Shortfall) {
+        let version =
+            (generation == self.dispatcher.generation && !self.is_changing).then(|| self.changes.clone());
+        let (mut reread, mut marks) = (Reread { targets, end, version }, self.task.progress.marks.lock());
+        if let Some(earlier) = marks.reread.take() {
+            reread.absorb(earlier);
+        }
+        marks.reread = Some(reread);
     }
 
     /// Tells the destinations that nothing more is coming.
@@ -118,8 +152,10 @@ impl<'a> Feeder<'a> {
         loop {
             if self.has_changed() {
                 self.changes.mark_unchanged();
+                self.is_changing = true;
                 let next = parts.destinations.current();
                 Box::pin(self.dispatcher.change_to(next, parts.drain_timeout)).await;
+                self.is_changing = false;
             } else if let Some(target) = self.dispatcher.paused_on_old_records().cloned() {
                 self.dispatcher.recall(&target);
             } else if let Some(recalled) = self.in_flight.next_recalled() {
@@ -132,7 +168,7 @@ impl<'a> Feeder<'a> {
 
     async fn redeliver(&mut self, Recalled { target, events, range }: Recalled) -> Result<(), End> {
         let Some((mut shaped, memory)) = self.shape(&events, range, usize::MAX).await? else { return Ok(()) };
-        let rerouted = rerouted(&shaped, &target);
+        let rerouted = shaped.routed_past(&target);
         shaped.outputs.retain(|output| output.target == target);
         let is_raw = shaped.outputs.iter().any(|output| output.is_raw);
         let mut refusals = shaped.refusals();
@@ -190,18 +226,8 @@ impl<'a> Feeder<'a> {
     }
 
     fn has_changed(&self) -> bool {
-        self.changes.has_changed().unwrap_or(false)
+        self.is_changing || self.changes.has_changed().unwrap_or(false)
     }
-}
-
-/// The events that now go to other destinations than `target`, which may never have had them.
-fn rerouted(shaped: &Shaped, target: &str) -> BTreeSet<usize> {
-    let events = |is_target: bool| -> BTreeSet<usize> {
-        let outputs = shaped.outputs.iter().filter(|output| (output.target == target) == is_target);
-        let outputs = outputs.filter(|output| is_target || !output.is_raw);
-        outputs.flat_map(|output| output.records.iter().map(|(event, _)| event)).collect()
-    };
-    &events(false) - &events(true)
 }
 
 /// Waits until there is something to catch up on. A change stays marked.

@@ -30,6 +30,8 @@ pub(crate) struct Entry {
     /// For each destination, the events that it gave back and that are still to be shaped again.
     pub recalled: Vec<(String, VecDeque<usize>)>,
     pub span: Option<BoxedSpan>,
+    /// Counts the changes of version before it was shaped.
+    pub generation: u64,
 }
 
 #[derive(Default)]
@@ -37,6 +39,8 @@ pub(crate) struct InFlight {
     state: Mutex<State>,
     /// For the one future that confirms.
     pub settled: Arc<Notify>,
+    /// Hears when a destination gives up a commit.
+    pub commit_failed: Arc<Notify>,
     /// For the one future that feeds.
     room: Notify,
 }
@@ -173,7 +177,8 @@ impl Entry {
         let mut open = Vec::new();
         for slot in self.slots.drain(..) {
             match slot.take_outcome().transpose()? {
-                Some(Outcome { refusals, records, bytes }) => {
+                Some(Outcome { refusals, records, bytes, commits }) => {
+                    self.outcome.commits.extend(commits);
                     self.outcome.refusals.extend(refusals);
                     self.outcome.records += records;
                     self.outcome.bytes += bytes;

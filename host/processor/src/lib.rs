@@ -7,6 +7,8 @@
 //! delivers batches while confirmations move the position in read order.
 
 mod ack;
+mod commit;
+mod confirm;
 mod consumer;
 mod destination;
 mod dispatch;
@@ -20,6 +22,7 @@ mod partition;
 mod pipelines;
 mod progress;
 mod reader;
+mod reread;
 mod source;
 mod spans;
 mod start;
@@ -29,7 +32,8 @@ mod tests;
 mod transform;
 
 pub use ack::{Ack, Refusal};
-pub use consumer::{ConsumeOptions, Consumer, ConsumerParts, StoreOpener};
+pub use commit::Commit;
+pub use consumer::{Backfill, ConsumeOptions, Consumer, ConsumerParts, StoreOpener};
 pub use destination::{
     Delivery, Destination, DestinationMap, Destinations, PartitionContext, Stream, Writer,
 };

@@ -5,18 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hubcap_error::Error;
-use hubcap_store::Checkpoint;
+use hubcap_store::{Checkpoint, Store};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::ack::Abandoned;
+use crate::commit::Uncommitted;
 use crate::consumer::Shared;
 use crate::feeder::Feeder;
 use crate::health::{Part, PartitionHealth};
-use crate::in_flight::{Entry, InFlight};
+use crate::in_flight::InFlight;
 use crate::progress::Progress;
-use crate::reader::{Reader, after};
-use crate::{PartitionContext, monitor, spans};
+use crate::reader::Reader;
+use crate::{PartitionContext, monitor};
 
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -37,6 +37,7 @@ pub(crate) enum End {
 pub(crate) struct Task {
     pub shared: Arc<Shared>,
     pub progress: Progress,
+    pub dead_letters: Arc<dyn Store>,
     /// With `until_end`: the last event to read, once that is known.
     pub end: watch::Sender<Option<i64>>,
     /// Its checkpoint is only where `latest` was a moment ago.
@@ -77,11 +78,11 @@ impl Task {
     pub async fn run(&self) -> End {
         self.health().position().is_read_here = true;
         let end = tokio::select! {
-                    biased;
-                    () = self.progress.lease.lapsed() => End::Lost,
-                    end = self.stream_and_store() => end,
-        error = monitor::watch_partition(self) => End::Failed(error),
-                };
+            biased;
+            () = self.progress.lease.lapsed() => End::Lost,
+            end = self.stream_and_store() => end,
+            error = monitor::watch_partition(self) => End::Failed(error),
+        };
         match end {
             End::Failed(_) => {}
             // So that evictions in a row add up to a stall.
@@ -181,7 +182,7 @@ impl Task {
         let (pipeline, partition) = (&self.shared.parts.scope.pipeline, self.id());
         let event_hub = &self.shared.parts.scope.hub;
         let from = match (checkpoint, self.shared.parts.start) {
-            _ if self.shared.parts.options.peek => return,
+            _ if self.shared.parts.options.is_detached() => return,
             (_, start) if self.is_newly_pinned => start.to_string(),
             (Some(Checkpoint { sequence_number, offset, .. }), _) => {
                 return tracing::info!(
@@ -215,14 +216,23 @@ impl Task {
         let base = reader.cursor.clone();
         let Checkpoint { hub_created_at, reset_at, read_from, .. } = base;
         let (scope, partition) = (parts.scope.clone(), self.id().to_owned());
-        let context =
-            PartitionContext { scope, partition, hub_created_at, reset_at, read_from, is_replay: false };
-        let in_flight = InFlight::default();
+        let is_rewrite = parts.options.backfill.as_ref().is_some_and(|backfill| backfill.rewrite);
+        let context = PartitionContext {
+            scope,
+            partition,
+            hub_created_at,
+            reset_at,
+            read_from,
+            is_replay: false,
+            is_rewrite,
+        };
+        let (in_flight, uncommitted) = (InFlight::default(), Uncommitted::default());
         let mut feeder = Feeder::new(self, context.clone(), &in_flight);
-        let mut confirming = std::pin::pin!(self.confirm(&context, base, &in_flight));
+        let mut confirming = std::pin::pin!(self.confirm(&context, base, &in_flight, &uncommitted));
         let fed = tokio::select! {
             biased;
             () = stop.cancelled() => Some(End::Stopped),
+            () = in_flight.commit_failed.notified() => Some(End::Again),
             Err(end) = feeder.feed(&mut reader) => Some(end),
             _ = &mut confirming => None,
         };
@@ -234,7 +244,14 @@ impl Task {
                 feeder.flush();
                 tokio::select! {
                     biased;
-                    confirmed = confirming => if confirmed.is_ok() { end } else { End::Again },
+                    confirmed = confirming => match confirmed {
+                        Ok(None) => end,
+                        Ok(Some(shortfall)) => {
+                            feeder.reread(shortfall);
+                            End::Again
+                        }
+                        Err(_) => End::Again,
+                    },
                     end = self.drain(&mut feeder) => end,
                 }
             }
@@ -260,66 +277,5 @@ impl Task {
         }
         tracing::warn!(partition = self.id(), "the drain timed out; unconfirmed events will be read again");
         End::Stopped
-    }
-
-    /// Takes batches in the order that they were read, so the position never passes a gap.
-    async fn confirm(
-        &self,
-        context: &PartitionContext,
-        mut base: Checkpoint,
-        in_flight: &InFlight,
-    ) -> Result<(), Abandoned> {
-        let commits = self.health().tracker(&Part::Commits);
-        while let Some(entry) = in_flight.next_settled().await? {
-            let Entry { events, range, commit, dropped, repaired, untimed, bytes, outcome, span, .. } = entry;
-            let summary = outcome
-                .refusals
-                .iter()
-                .min_by_key(|refusal| refusal.event)
-                .map(|first| first.reason.summary().to_owned());
-            let letters = context.dead_letters(&events, outcome.refusals);
-            if let Some((first, reason)) =
-                letters.first().zip(summary).filter(|_| !self.shared.parts.options.peek)
-            {
-                self.persist(Part::DeadLetters, || self.progress.store.add_dead_letters(&letters)).await;
-                let (count, sequence_number, offset) = (letters.len(), first.sequence_number, &first.offset);
-                let (pipeline, partition) = (&context.scope.pipeline, self.id());
-                tracing::warn!(
-                    pipeline,
-                    partition,
-                    sequence_number,
-                    offset,
-                    count,
-                    ?reason,
-                    event_hub = context.scope.hub,
-                    "dead letter stored"
-                );
-            }
-            if base.read_from.is_none() {
-                let last = events.get(range.end - 1).map(|event| event.sequence_number());
-                base.read_from = self.progress.marks.lock().read_from.filter(|first| Some(*first) <= last);
-            }
-            let mark = |index: usize| events.get(index).map(|event| after(&base, event));
-            if let Some(done) = mark(range.end - 1) {
-                self.progress.confirm(done, commit.and_then(mark));
-            }
-            if commit.is_some() || self.shared.parts.options.peek {
-                commits.succeeded();
-            } else {
-                commits.start_waiting();
-            }
-            self.health().advance(range.len());
-            in_flight.release(bytes);
-            spans::end(span, letters.len());
-            let mut totals = self.health().totals();
-            totals.events_done += range.len() as u64;
-            totals.records_out += outcome.records as u64;
-            totals.bytes_out += outcome.bytes as u64;
-            totals.dropped += dropped as u64;
-            totals.repaired += repaired as u64;
-            totals.untimed += untimed as u64;
-            totals.dead_letters += letters.len() as u64;
-        }
-        Ok(())
     }
 }

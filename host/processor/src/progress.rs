@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use crate::health::{Part, PartitionHealth};
 use crate::lease::Lease;
 use crate::period;
+use crate::reread::Reread;
 use hubcap_error::Error;
 
 pub(crate) struct Progress {
@@ -27,6 +28,8 @@ pub(crate) struct Marks {
     pub unwritten: Option<Checkpoint>,
     /// Where the run began, once a destination that keeps positions has been told.
     pub read_from: Option<i64>,
+    /// Set while only some destinations lack the events after `done`.
+    pub reread: Option<Reread>,
 }
 
 impl Progress {
@@ -42,6 +45,7 @@ impl Progress {
     pub fn confirm(&self, done: Checkpoint, commit: Option<Checkpoint>) {
         self.health.position().done = done.sequence_number;
         let mut marks = self.marks.lock();
+        marks.reread.take_if(|reread| !reread.end.is_ahead_of(&done));
         marks.done = Some(done);
         marks.unwritten = commit.or(marks.unwritten.take());
     }

@@ -22,6 +22,7 @@ pub(crate) fn begin(context: &PartitionContext, events: &EventBatch, shaped: &Sh
     span.update_name(format!("process {}", context.scope.hub));
     span.set_attributes([
         KeyValue::new("messaging.system", "eventhubs"),
+        KeyValue::new("messaging.operation.name", "process"),
         KeyValue::new("messaging.operation.type", "process"),
         KeyValue::new("server.address", context.scope.host.clone()),
         KeyValue::new("messaging.destination.name", context.scope.hub.clone()),

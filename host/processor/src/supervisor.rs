@@ -40,7 +40,18 @@ pub(crate) async fn run(shared: &Arc<Shared>) -> Result<(), Error> {
     if !matches!(tokio::time::timeout(RELEASE_TIMEOUT, supervisor.release()).await, Ok(Ok(()))) {
         tracing::warn!("ownership could not be released, and will expire by itself");
     }
-    supervisor.failure.map_or(Ok(()), Err)
+    supervisor.failure.or_else(|| expired_range(shared)).map_or(Ok(()), Err)
+}
+
+fn expired_range(shared: &Shared) -> Option<Error> {
+    let (partitions, hub) =
+        (Vec::from_iter(shared.incomplete.lock().clone()).join(", "), &shared.parts.scope.hub);
+    (!partitions.is_empty()).then(|| {
+        Error::refused(format!(
+            "part of the range may have expired from these partitions of hub '{hub}': {partitions}. What they still \
+             hold was delivered"
+        ))
+    })
 }
 
 /// Repeats one step of the start. A permanent error is a mistake in the settings, and ends the consumer.
@@ -95,6 +106,7 @@ async fn find_ends(shared: &Shared, store: &dyn Store, ids: &[String]) -> Result
 struct Supervisor {
     shared: Arc<Shared>,
     store: Arc<dyn Store>,
+    dead_letters: Arc<dyn Store>,
     tasks: JoinSet<(String, End)>,
     leases: HashMap<String, Arc<Lease>>,
     /// How often each partition's link was taken since this instance came to own it.
@@ -126,6 +138,7 @@ impl Supervisor {
         }
         info.partition_ids.retain(|id| options.partitions.is_empty() || options.partitions.contains(id));
         let store = starting(shared, Part::Store, || shared.parts.store.open(&info)).await?;
+        let dead_letters = starting(shared, Part::Store, || shared.parts.store.open_dead_letters()).await?;
         let mut pinned = Vec::new();
         if *start == StartPosition::Latest {
             let stored = starting(shared, Part::Store, || store.checkpoints()).await?;
@@ -140,6 +153,7 @@ impl Supervisor {
         shared.registry.learn(&info.partition_ids);
         Ok(Self {
             shared: shared.clone(),
+            dead_letters: dead_letters.unwrap_or_else(|| store.clone()),
             store,
             tasks: JoinSet::new(),
             leases: HashMap::new(),
@@ -198,13 +212,14 @@ impl Supervisor {
     fn on_end(&mut self, id: &str, end: End) {
         self.leases.remove(id);
         let shared = self.shared.clone();
+        let ConsumerParts { options, scope, .. } = &shared.parts;
         match end {
             End::Finished => drop(self.ends.as_mut().map(|ends| ends.remove(id))),
             End::Failed(error) => self.fail(error),
-            End::Stolen(error) if shared.parts.options.peek => self.fail(Error::refused(format!(
-                "a pipeline holds consumer group '{}' exclusively; use `hubcap tap` to watch it, or read with \
-                 another group (--group): {error}",
-                shared.parts.scope.group
+            End::Stolen(error) if options.is_detached() => self.fail(Error::refused(format!(
+                "a pipeline holds consumer group '{}' exclusively; {}read with another group (--group): {error}",
+                options.group(&scope.group),
+                if options.peek { "use `hubcap tap` to watch it, or " } else { "" }
             ))),
             End::Stolen(error) => self.on_eviction(id, error),
             End::Lost => self.log_departure(id),
@@ -310,6 +325,7 @@ impl Supervisor {
         let task = Task {
             shared: self.shared.clone(),
             progress: Progress { store, partition, health, lease, marks: Default::default() },
+            dead_letters: self.dead_letters.clone(),
             end: watch::Sender::new(end),
             is_newly_pinned: self.pinned.extract_if(.., |pinned| pinned == id).count() > 0,
             hub_known_since: self.hub_known_since,

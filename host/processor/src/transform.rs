@@ -1,5 +1,6 @@
 //! What turns events into records.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -121,6 +122,16 @@ impl Shaped {
             .map(weight)
             .chain(self.rejections.iter().map(|rejection| rejection.reason.len()))
             .sum()
+    }
+
+    /// The events that go to other destinations and not to `target`.
+    pub(crate) fn routed_past(&self, target: &str) -> BTreeSet<usize> {
+        let events = |is_target: bool| -> BTreeSet<usize> {
+            let outputs = self.outputs.iter().filter(|output| (output.target == target) == is_target);
+            let outputs = outputs.filter(|output| is_target || !output.is_raw);
+            outputs.flat_map(|output| output.records.iter().map(|(event, _)| event)).collect()
+        };
+        &events(false) - &events(true)
     }
 
     /// Its rejections, as they become dead letters.

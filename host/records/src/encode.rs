@@ -9,6 +9,7 @@ use hubcap_settings::{Destination, Format};
 
 use crate::envelope::Metadata;
 use crate::line::{self, TimeFinder};
+use crate::prefix::Prefix;
 use crate::splunk::Splunk;
 use crate::{Input, Origin, Records, amend, unreadable};
 
@@ -33,6 +34,8 @@ pub enum Encoding {
     Hub,
     /// An event of Splunk's collector each.
     Splunk(Splunk),
+    /// A JSON line each, with the prefix of the object that it goes in.
+    Archive(Format, Prefix),
     /// What the destination's one template rendered.
     Request,
 }
@@ -43,6 +46,7 @@ impl Encoding {
         match destination {
             Destination::File(file) => Self::Lines(file.format),
             Destination::Stdout(stdout) => Self::Lines(stdout.format),
+            Destination::Archive(archive) => Self::Archive(archive.format, Prefix::new(archive)),
             Destination::Iceberg(_) => Self::Rows,
             Destination::EventHub(_) => Self::Hub,
             Destination::SplunkHec(splunk) => Self::Splunk(Splunk::new(splunk)),
@@ -84,6 +88,7 @@ pub struct Encoder<'a> {
     input: &'a Input<'a>,
     /// The index, in the whole batch, of the input's first event.
     first: usize,
+    origin: Origin<'a>,
     metadata: Metadata,
     times: Option<TimeFinder>,
     records: Records,
@@ -94,7 +99,7 @@ impl<'a> Encoder<'a> {
     pub fn new(
         encoding: &'a Encoding,
         input: &'a Input<'a>,
-        origin: Origin<'_>,
+        origin: Origin<'a>,
         first: usize,
         count: usize,
     ) -> Self {
@@ -103,7 +108,7 @@ impl<'a> Encoder<'a> {
             let events = input.events.rows.len().max(1);
             records.data.reserve((input.data().len() / events + OVERHEAD / 2) * count.min(events));
         }
-        Self { encoding, input, first, metadata: Metadata::new(origin), times: None, records }
+        Self { encoding, input, first, origin, metadata: Metadata::new(origin), times: None, records }
     }
 
     /// The memory that the records take so far.
@@ -161,7 +166,7 @@ impl<'a> Encoder<'a> {
             }
             Encoding::Hub | Encoding::Original => {}
             Encoding::Request => self.records.data.extend_from_slice(rendered.next().unwrap_or_default()),
-            Encoding::Lines(format) | Encoding::LinesWithMetadata(format) => {
+            Encoding::Lines(format) | Encoding::LinesWithMetadata(format) | Encoding::Archive(format, _) => {
                 self.write_line(*format, event, Record { body, ..record }, rendered)?;
             }
             Encoding::Rows => {
@@ -194,16 +199,20 @@ impl<'a> Encoder<'a> {
         format: Format,
         event: Event<'_>,
         Record { body, format: body_format, part, .. }: Record<'_>,
-        rendered: impl Iterator<Item = &'b [u8]>,
+        mut rendered: impl Iterator<Item = &'b [u8]>,
     ) -> Result<(), String> {
         if body.is_empty() {
             return Err("the connector's record is empty".into());
         }
         let splunk = if let Encoding::Splunk(splunk) = self.encoding { Some(splunk) } else { None };
-        let (document, time) = match format == Format::Event || splunk.is_some() {
+        let prefix = if let Encoding::Archive(_, prefix) = self.encoding { Some(prefix) } else { None };
+        let (document, time) = match format == Format::Event || splunk.is_some() || prefix.is_some() {
             true => self.times.get_or_insert_with(TimeFinder::new).read(body)?,
             false => (Document::opaque(body), Time::Absent),
         };
+        if let Some(prefix) = prefix {
+            prefix.place(&mut self.records, self.origin, time.seconds(event.enqueued_time()), &mut rendered);
+        }
         let (start, out) = (self.records.data.len(), &mut self.records.data);
         // Without this, the last brace of a large record would double the buffer.
         make_room(out, body.len() + OVERHEAD);

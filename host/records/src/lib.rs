@@ -8,6 +8,7 @@ mod encode;
 mod envelope;
 mod input;
 mod line;
+mod prefix;
 mod raw;
 mod records;
 mod splunk;
@@ -16,6 +17,7 @@ pub use amend::write_header;
 pub use encode::{BodyFormat, EVENT_HUB_COLUMN, Encoder, Encoding, Record};
 pub use envelope::{Origin, is_system_property, write_fields};
 pub use input::{Input, InputEvent, InputKind};
+pub use prefix::write_segment;
 pub use raw::raw_records;
 pub use records::Records;
 

@@ -19,6 +19,14 @@ pub fn raw_records(
 ) -> Records {
     let (mut records, mut metadata) = (Records::default(), Metadata::new(origin));
     for (index, event) in range.clone().zip(events.slice(range).iter()) {
+        if let Encoding::Archive(_, prefix) = encoding {
+            prefix.place(
+                &mut records,
+                origin,
+                Time::Absent.seconds(event.enqueued_time()),
+                std::iter::empty(),
+            );
+        }
         let out = &mut records.data;
         match encoding {
             Encoding::Hub => {}

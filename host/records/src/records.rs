@@ -12,6 +12,18 @@ pub struct Records {
     pub(crate) amended_data: Vec<u8>,
     /// It ends at the last record that has such a message.
     pub(crate) amended_rows: Vec<Option<Received>>,
+    /// For an archive.
+    pub(crate) runs: Vec<Run>,
+    pub(crate) prefix_bytes: usize,
+}
+
+/// Consecutive records with one prefix. It ends where the next begins.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub first: usize,
+    /// A minute that has this prefix, which saves rendering it again.
+    pub minute: i64,
+    pub prefix: String,
 }
 
 /// A record begins where the one before it ends.
@@ -51,6 +63,22 @@ impl Records {
         })
     }
 
+    /// For an archive: consecutive records with one prefix, after that prefix and the index of the first one's event.
+    pub fn by_prefix(&self) -> impl Iterator<Item = (&str, usize, &[u8])> {
+        let start = |record: usize| Some(self.rows.get(record.checked_sub(1)?)?.end as usize);
+        let ends = self.runs.iter().skip(1).map(|next| next.first).chain([self.rows.len()]);
+        self.runs.iter().zip(ends).filter_map(move |(run, end)| {
+            let bytes = self.data.get(start(run.first).unwrap_or(0)..start(end)?)?;
+            Some((run.prefix.as_str(), self.event_index(run.first)?, bytes))
+        })
+    }
+
+    /// The prefix of this record, if it is for an archive.
+    pub fn prefix(&self, record: usize) -> Option<&str> {
+        let run = self.runs.partition_point(|run| run.first <= record).checked_sub(1)?;
+        Some(&self.runs.get(run)?.prefix)
+    }
+
     /// The index of the event behind this record.
     pub fn event_index(&self, record: usize) -> Option<usize> {
         self.rows.get(record).map(|row| row.event as usize)
@@ -78,7 +106,11 @@ impl Records {
     #[inline]
     pub fn weight(&self) -> usize {
         let tables = size_of_val(self.rows.as_slice()) + size_of_val(self.amended_rows.as_slice());
-        self.data.len() + self.amended_data.len() + tables
+        self.data.len()
+            + self.amended_data.len()
+            + tables
+            + size_of_val(self.runs.as_slice())
+            + self.prefix_bytes
     }
 
     #[inline]
@@ -91,5 +123,6 @@ impl Records {
         while self.rows.pop_if(|row| row.event as usize == index).is_some() {}
         self.data.truncate(self.rows.last().map_or(0, |row| row.end as usize));
         self.amended_rows.truncate(self.rows.len());
+        self.runs.truncate(self.runs.partition_point(|run| run.first < self.rows.len()));
     }
 }

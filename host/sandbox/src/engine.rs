@@ -117,12 +117,16 @@ impl Runtime {
 
     /// The connector that is built in.
     pub async fn embedded(&self) -> Result<Component, Error> {
-        self.0.embedded.get_or_try_init(|| self.compile_bytes(EMBEDDED_CONNECTOR.into())).await.cloned()
+        let compile = || self.compile_hashed(EMBEDDED_CONNECTOR.into(), env!("EMBEDDED_DIGEST").into());
+        self.0.embedded.get_or_try_init(compile).await.cloned()
     }
 
     /// Compiles a component and checks its interface. The same bytes are compiled once.
     pub async fn compile(&self, bytes: Vec<u8>) -> Result<Component, Error> {
-        self.compile_bytes(bytes.into()).await
+        check_preamble(&bytes)?;
+        let hash = move || (hex::encode(digest::digest(&digest::SHA256, &bytes)), bytes);
+        let (digest, bytes) = off_the_runtime(hash).await?;
+        self.compile_hashed(bytes.into(), digest).await
     }
 
     /// Like [`compile`](Self::compile), from a file.
@@ -141,10 +145,7 @@ impl Runtime {
         compiled.map_err(|error| Error::component(format!("{name}: {error}")))
     }
 
-    async fn compile_bytes(&self, bytes: Cow<'static, [u8]>) -> Result<Component, Error> {
-        check_preamble(&bytes)?;
-        let hash = move || (hex::encode(digest::digest(&digest::SHA256, &bytes)), bytes);
-        let (digest, bytes) = off_the_runtime(hash).await?;
+    async fn compile_hashed(&self, bytes: Cow<'static, [u8]>, digest: String) -> Result<Component, Error> {
         if let Some(compiled) = self.0.by_digest.lock().await.get(&digest).and_then(Weak::upgrade) {
             return Ok(Component(compiled));
         }

@@ -54,7 +54,7 @@ impl Checkpoint {
     }
 
     /// Whether writing `next` over this one would go backwards.
-    pub(crate) fn is_ahead_of(&self, next: &Self) -> bool {
+    pub fn is_ahead_of(&self, next: &Self) -> bool {
         match (self.hub_created_at, next.hub_created_at) {
             (Some(stored), Some(next)) if stored != next => stored > next,
             _ if self.reset_at > next.reset_at => true,

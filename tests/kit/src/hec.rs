@@ -170,7 +170,7 @@ impl State {
         for (number, event) in serde_json::Deserializer::from_slice(body).into_iter::<Value>().enumerate() {
             if let Some(code) = event.as_ref().map_or(Some(6), |event| self.fault(event)) {
                 let (http, mut answer) = status(400, code);
-                answer["invalid-event-number"] = json!(number);
+                answer["invalid-event-number"] = json!(number + usize::from(code == 7));
                 return (http, answer);
             }
             self.events.extend(event.ok().filter(|_| is_kept));

@@ -13,7 +13,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::{TlsAcceptor, rustls};
 
 /// A request that a [`Mock`] received.
@@ -74,6 +76,15 @@ impl Reply {
     }
 }
 
+/// A version of TLS.
+#[derive(Clone, Copy, Debug)]
+pub enum TlsVersion {
+    /// 1.2
+    V1_2,
+    /// 1.3
+    V1_3,
+}
+
 /// A server on 127.0.0.1 that records each request.
 pub struct Mock {
     url: String,
@@ -92,22 +103,49 @@ struct Log {
 impl Mock {
     /// Serves plain HTTP.
     pub fn http(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        Self::start("http", Arc::new(answer))
+        Self::start(Arc::new(answer), |_| None)
     }
 
     /// Serves HTTPS as `127.0.0.1` and `localhost`, under a new certificate authority.
     pub fn https(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        Self::start("https", Arc::new(answer))
+        Self::start(Arc::new(answer), |mock| Some(mock.certify()))
     }
 
-    fn start(scheme: &str, answer: Arc<dyn Fn(&Request) -> Reply + Send + Sync>) -> Self {
+    /// Serves HTTPS of one version with this PEM certificate, and signs with this PEM key even if it is another's.
+    pub fn https_as(
+        certificate: &str,
+        key: &str,
+        version: TlsVersion,
+        answer: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let key =
+            provider.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap());
+        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+        let version = match version {
+            TlsVersion::V1_2 => &rustls::version::TLS12,
+            TlsVersion::V1_3 => &rustls::version::TLS13,
+        };
+        let config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key.unwrap()))));
+        Self::start(Arc::new(answer), |_| Some(Arc::new(config).into()))
+    }
+
+    fn start(
+        answer: Arc<dyn Fn(&Request) -> Reply + Send + Sync>,
+        tls: impl FnOnce(&Self) -> Option<TlsAcceptor>,
+    ) -> Self {
         let socket = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         socket.set_nonblocking(true).unwrap();
         let port = socket.local_addr().unwrap().port();
         let (stop, stopped) = oneshot::channel();
-        let (url, folder) = (format!("{scheme}://127.0.0.1:{port}"), TempDir::new().unwrap());
-        let mock = Self { url, port, log: Arc::default(), folder, _stop: stop };
-        let acceptor = (scheme == "https").then(|| mock.certify());
+        let folder = TempDir::new().unwrap();
+        let mut mock = Self { url: String::new(), port, log: Arc::default(), folder, _stop: stop };
+        let acceptor = tls(&mock);
+        mock.url = format!("{}://127.0.0.1:{port}", if acceptor.is_some() { "https" } else { "http" });
 
         let log = mock.log.clone();
         let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: String| async move {

@@ -167,6 +167,25 @@ impl Output {
         self
     }
 
+    /// Asserts that stderr holds each of `words`.
+    #[track_caller]
+    pub fn says(self, words: &[&str]) -> Self {
+        for word in words {
+            assert!(self.stderr.contains(word), "stderr lacks {word:?}:\n{}", self.stderr);
+        }
+        self
+    }
+
+    /// Asserts that neither stream holds any of `secrets`.
+    #[track_caller]
+    pub fn hides(self, secrets: &[&str]) -> Self {
+        for secret in secrets {
+            let is_shown = self.stdout.contains(secret) || self.stderr.contains(secret);
+            assert!(!is_shown, "{secret:?} is shown:\n{}\n{}", self.stdout, self.stderr);
+        }
+        self
+    }
+
     /// Stdout as one JSON value.
     #[track_caller]
     pub fn json(&self) -> Value {

@@ -5,6 +5,7 @@ mod exactly_once;
 mod gaps;
 mod history;
 mod model;
+mod refill;
 mod released;
 mod storage;
 

@@ -1,6 +1,6 @@
 //! The rules of a destination.
 
-use crate::{Catalog, DROP, Destination, Http, HttpBatch, Iceberg, Syntax};
+use crate::{Archive, Catalog, DROP, Destination, Http, HttpBatch, Iceberg, Syntax, parse_fingerprint};
 
 use super::address::{WEB, check_url};
 use super::{Context, Place, choose_from, identity, refuse_keys, require};
@@ -28,6 +28,7 @@ pub fn check(place: &Place<'_>, context: &Context<'_>, destination: &Destination
         Destination::Stdout(_) => {}
         Destination::SplunkHec(splunk) => {
             check_url(place, "url", Some(&splunk.url), WEB, "https://splunk.example.com:8088");
+            check_pin(place, splunk.certificate_sha256.as_deref(), splunk.ca_file.is_some());
             let timeout = [(
                 "acknowledge_timeout_secs",
                 splunk.acknowledge_timeout_secs.is_some() && !splunk.acknowledge,
@@ -46,23 +47,44 @@ pub fn check(place: &Place<'_>, context: &Context<'_>, destination: &Destination
         Destination::Http(http) => check_http(place, http),
         Destination::EventHub(copy) => context.check_connection_key(place, Some(&copy.connection)),
         Destination::Iceberg(iceberg) => check_iceberg(place, iceberg),
+        Destination::Archive(archive) => check_archive(place, archive),
     }
 }
 
 /// These would be taken letter for letter, which is never what they were written for.
 fn check_file_path(place: &Place<'_>, path: &str) {
-    if path.contains("((") || ["%Y", "%m", "%d", "%H"].iter().any(|field| path.contains(field)) {
+    if has_slots_or_dates(path) {
         place.report(
             "a file's `path` takes no slots or dates",
-            "Write a fixed path. To divide records among files, give each a destination and a route.",
+            "Write a fixed path. To divide records by date or by a field, use type = \"archive\".",
         );
     }
     if [".gz", ".zst", ".zip"].iter().any(|ending| path.to_lowercase().ends_with(ending)) {
-        place.report("a `file` destination does not compress", "End the path in .jsonl.");
+        place.report(
+            "a `file` destination does not compress",
+            "End the path in .jsonl, or use type = \"archive\".",
+        );
     }
 }
 
+fn check_pin(place: &Place<'_>, fingerprint: Option<&str>, has_ca_file: bool) {
+    let Some(fingerprint) = fingerprint else { return };
+    if parse_fingerprint(fingerprint).is_none() {
+        place.at("certificate_sha256").report(
+            "`certificate_sha256` is not 64 hex digits",
+            "Copy what follows `=` in the output of: openssl x509 -noout -fingerprint -sha256 -in server.pem",
+        );
+    }
+    refuse_keys(
+        place,
+        &[("ca_file", has_ca_file)],
+        "with a pinned certificate",
+        "remove `certificate_sha256`",
+    );
+}
+
 fn check_http(place: &Place<'_>, http: &Http) {
+    check_pin(place, http.certificate_sha256.as_deref(), http.ca_file.is_some());
     if http.body.is_some() {
         let shared = http.batch.is_some_and(|batch| batch != HttpBatch::Single);
         let keys = [("format", http.format.is_some()), ("batch", shared)];
@@ -86,6 +108,38 @@ fn check_http(place: &Place<'_>, http: &Http) {
             .at(name)
             .report("this is not a header's name", "Use letters, digits and hyphens.");
     }
+}
+
+fn check_archive(place: &Place<'_>, archive: &Archive) {
+    identity::check(place, &archive.identity);
+    let (location, auth) = (&archive.location, ("auth", identity::is_entra(&archive.identity)));
+    let has_string = archive.storage_connection_string.is_some();
+    if !archive.is_remote() {
+        let keys = [auth, ("storage_connection_string", has_string), ("ca_file", archive.ca_file.is_some())];
+        refuse_keys(place, &keys, "with a local folder", "give `location` an abfss:// address");
+    } else if has_string {
+        refuse_keys(place, &[auth], "with a storage connection string", "remove `storage_connection_string`");
+    }
+    let is_azure = ["abfss://", "https://", "http://"].iter().any(|scheme| location.starts_with(scheme));
+    if location.is_empty() || archive.is_remote() && !is_azure {
+        place.at("location").report(
+            "`location` is neither a folder nor a blob container",
+            "Write a folder's path, or abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH.",
+        );
+    } else if archive.is_remote() && location.contains(['?', '#']) {
+        place.at("location").report("`location` takes no query", "Put a SAS in `storage_connection_string`.");
+    } else if has_slots_or_dates(location) {
+        place.at("location").report("`location` takes no slots or dates", "Move them to `prefix`.");
+    }
+    if let Err(problem) = archive.prefix() {
+        place
+            .at("prefix")
+            .report(format!("`prefix` cannot be used: {problem}"), "Write it like ((site))/%Y/%m/%d.");
+    }
+}
+
+fn has_slots_or_dates(path: &str) -> bool {
+    path.contains("((") || ["%Y", "%m", "%d", "%H"].iter().any(|field| path.contains(field))
 }
 
 fn check_iceberg(place: &Place<'_>, iceberg: &Iceberg) {

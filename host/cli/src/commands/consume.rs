@@ -14,9 +14,12 @@ use crate::args::{self, Consume, Global};
 use crate::failure::{Failure, Outcome};
 use crate::printer::Printer;
 use crate::session::OWN_FUNCTION;
-use crate::signals;
+use crate::{signals, times};
 
 pub async fn run(global: &Global, args: Consume) -> Outcome {
+    if args.to.is_some() {
+        times::check_range(args.from, args.to)?;
+    }
     let decode = match args.decode {
         args::Decode::Auto => settings::Decode::Auto,
         args::Decode::Json => settings::Decode::Json,
@@ -29,7 +32,7 @@ pub async fn run(global: &Global, args: Consume) -> Outcome {
         args::Format::Event => Format::Event,
         args::Format::Body => Format::Body,
     };
-    let (consumer_group, start_position, decode) = (args.group, Some(args.from), Some(decode));
+    let (consumer_group, start_position, decode) = (args.group, Some(args.from.to_string()), Some(decode));
     let function = |common| {
         Function::Consume(settings::Consume {
             common,
@@ -42,7 +45,8 @@ pub async fn run(global: &Global, args: Consume) -> Outcome {
     let connector = global.load_with(function).await?;
 
     let mut options = ConsumeOptions::default();
-    (options.peek, options.until_end, options.partitions) = (true, args.until_end, args.partition_id);
+    (options.peek, options.partitions) = (true, args.partition_id);
+    (options.until_end, options.until_time) = (args.until_end || args.to.is_some(), args.to);
     let (stop, stdout) = (signals::stop_request()?, Stdout::default());
     let printer = Printer::new(stdout.lines()?, args.max_events.unwrap_or(usize::MAX));
     let destinations = DestinationMap::from([(OWN_FUNCTION.to_owned(), Arc::new(printer.clone()) as _)]);

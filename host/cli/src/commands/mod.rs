@@ -1,5 +1,6 @@
 //! One module per command, or per family of them.
 
+mod backfill;
 mod call;
 mod consume;
 mod demo;
@@ -31,7 +32,10 @@ pub async fn dispatch(Cli { command, global }: Cli) -> Outcome {
         Command::Validate(args) => describe::validate(&global, &args).await,
         Command::Test(args) => test::run(&global, args).await,
         Command::Run(args) if args.dry_run => dry_run::run(&global, &args).await,
-        Command::Run(args) => run::run(&global, &args).await,
+        Command::Run(args) => match args.backfill.from {
+            Some(from) => backfill::run(&global, &args, from).await,
+            None => run::run(&global, &args).await,
+        },
         Command::Swap(args) => operate::swap(&global, &args).await,
         Command::Rollback => operate::rollback(&global).await,
         Command::Status(args) => operate::status(&global, &args).await,

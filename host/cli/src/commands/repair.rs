@@ -2,11 +2,12 @@
 
 use futures_util::future::try_join_all;
 use hubcap_host::{Connector, Source};
+use hubcap_pipeline::dead_letters::Selection;
 use hubcap_pipeline::rename::{self, Moved};
 use hubcap_pipeline::{checkpoints, dead_letters, select, sources};
 use serde_json::json;
 
-use crate::args::{Checkpoints, DeadLetters, Global, Listing};
+use crate::args::{Checkpoints, DeadLetters, Global, LetterSelection, Listing};
 use crate::failure::{Failure, Outcome};
 use crate::swapped::Swapped;
 use crate::{logging, output};
@@ -37,12 +38,18 @@ impl Scope<'_> {
         Ok(chosen)
     }
 
-    /// What changes checkpoints never guesses which pipeline is meant.
-    fn sources_of_one(&self, named: Option<String>) -> Outcome<Vec<Source>> {
-        match select(&self.connector, named.as_slice())?.as_slice() {
-            only @ [_] => self.sources(only),
-            several => Err(Failure::Usage(format!("name one pipeline: {}", several.join(", ")))),
+    /// What changes or deletes state never guesses which pipeline is meant, nor whose `partitions`.
+    fn sources_of_one(&self, named: Option<String>, partitions: &[String]) -> Outcome<Vec<Source>> {
+        let sources = match select(&self.connector, named.as_slice())?.as_slice() {
+            only @ [_] => self.sources(only)?,
+            several => return Err(Failure::Usage(format!("name one pipeline: {}", several.join(", ")))),
+        };
+        if sources.len() > 1 && !partitions.is_empty() {
+            return Err(Failure::usage(
+                "the pipeline has several hubs; say whose partition with --event-hub",
+            ));
         }
+        Ok(sources)
     }
 }
 
@@ -63,12 +70,7 @@ async fn on_checkpoints(scope: &Scope<'_>, command: Checkpoints) -> Outcome {
             return show(connector, &scope.sources(&pipelines)?, &listing).await;
         }
         Checkpoints::Reset { pipeline, to, partition_id } => {
-            let sources = scope.sources_of_one(pipeline)?;
-            if sources.len() > 1 && !partition_id.is_empty() {
-                return Err(Failure::usage(
-                    "the pipeline has several hubs; say whose partition with --event-hub",
-                ));
-            }
+            let sources = scope.sources_of_one(pipeline, &partition_id)?;
             for source in &sources {
                 checkpoints::reset(connector, source, to, &partition_id).await?;
             }
@@ -84,7 +86,7 @@ async fn on_checkpoints(scope: &Scope<'_>, command: Checkpoints) -> Outcome {
             sources
         }
         Checkpoints::Import { pipeline, container, prefix } => {
-            let (sources, mut count) = (scope.sources_of_one(pipeline)?, 0);
+            let (sources, mut count) = (scope.sources_of_one(pipeline, &[])?, 0);
             for source in &sources {
                 count +=
                     checkpoints::import(connector, source, container.as_deref(), prefix.as_deref()).await?;
@@ -117,32 +119,58 @@ pub async fn dead_letters(global: &Global, command: DeadLetters) -> Outcome {
     let (config, is_listed) = global.read_config_to_select()?;
     let scope = |connector| Scope { connector, hub: global.event_hub.as_deref(), is_listed };
     match command {
-        DeadLetters::List { pipelines, .. } => {
-            list(&scope(global.load_config(config.without_delivery()).await?), &pipelines).await
+        DeadLetters::List { pipelines, selection, .. } => {
+            list(&scope(global.load_config(config.without_delivery()).await?), &pipelines, &selection.into())
+                .await
         }
-        DeadLetters::Replay { pipelines, whole } => {
-            replay(&scope(Swapped::load(global, config, false).await?.0), &pipelines, whole).await
+        DeadLetters::Replay { pipelines, whole, selection } => {
+            replay(
+                &scope(Swapped::load(global, config, false).await?.0),
+                &pipelines,
+                &selection.into(),
+                whole,
+            )
+            .await
+        }
+        DeadLetters::Purge { pipeline, selection } => {
+            purge(&scope(global.load_config(config.without_delivery()).await?), pipeline, &selection.into())
+                .await
         }
     }
 }
 
-async fn list(scope: &Scope<'_>, named: &[String]) -> Outcome {
+impl From<LetterSelection> for Selection {
+    fn from(LetterSelection { partition_id, destination, since, reason }: LetterSelection) -> Self {
+        Self { partitions: partition_id, destination, since, reason }
+    }
+}
+
+async fn purge(scope: &Scope<'_>, named: Option<String>, selection: &Selection) -> Outcome {
+    for source in scope.sources_of_one(named, &selection.partitions)? {
+        let count = dead_letters::purge(&scope.connector, &source, selection).await?;
+        logging::say(format_args!("{}: {count} purged", source.id()));
+    }
+    Ok(())
+}
+
+async fn list(scope: &Scope<'_>, named: &[String], selection: &Selection) -> Outcome {
     for source in scope.sources(named)? {
         let mut printed = Ok(());
         let print = |letter| {
             printed = output::json(&letter);
             printed.is_ok()
         };
-        dead_letters::list(&scope.connector, &source, print).await?;
+        dead_letters::list(&scope.connector, &source, selection, print).await?;
         printed?;
     }
     Ok(())
 }
 
-async fn replay(scope: &Scope<'_>, named: &[String], is_whole: bool) -> Outcome {
+async fn replay(scope: &Scope<'_>, named: &[String], selection: &Selection, is_whole: bool) -> Outcome {
     let (connector, mut remaining) = (&scope.connector, 0);
     for source in scope.sources(named)? {
-        let (pipeline, outcome) = (source.id(), dead_letters::replay(connector, &source, is_whole).await?);
+        let (pipeline, outcome) =
+            (source.id(), dead_letters::replay(connector, &source, selection, is_whole).await?);
         logging::say(format_args!(
             "{pipeline}: {} replayed, {} failed again, {} dropped",
             outcome.replayed, outcome.remaining, outcome.dropped

@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hubcap_pipeline::Runner;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -53,8 +54,13 @@ pub async fn serve(
         tracing::info!("stopping: delivering what was read, then writing checkpoints");
         running.runner.stop();
     };
+    let progress = async {
+        if running.is_until_end {
+            show_progress(&running.runner).await;
+        }
+    };
     let chores = async {
-        tokio::join!(reload_on_hangup, drain_on_stop, running.save_changes(), show_progress(running));
+        tokio::join!(reload_on_hangup, drain_on_stop, running.save_changes(), progress);
         std::future::pending().await
     };
     let outcome = tokio::select! {
@@ -63,22 +69,25 @@ pub async fn serve(
     };
     running.save_or_log().await;
     running.runner.connector().close().await;
-    for status in running.runner.status() {
+    log_totals(&running.runner);
+    Ok(outcome?)
+}
+
+pub(super) fn log_totals(runner: &Runner) {
+    for status in runner.status() {
         let hubcap_host::Totals { events_done: events, records_out: records, dropped, dead_letters, .. } =
             status.totals;
         tracing::info!(pipeline = status.id, events, records, dropped, dead_letters, "stopped");
     }
-    Ok(outcome?)
 }
 
-async fn show_progress(running: &Running) {
-    let settings = running.runner.connector().settings();
+pub(super) async fn show_progress(runner: &Runner) {
+    let settings = runner.connector().settings();
     let prints_data =
         settings.destinations.values().any(|to| matches!(to, hubcap_host::settings::Destination::Stdout(_)));
-    let progress =
-        Some(running.is_until_end).filter(|finite| *finite).map(|_| output::progress("events", prints_data));
-    while let Some(progress) = progress.as_ref().filter(|progress| !progress.is_hidden()) {
-        progress.set_position(running.runner.status().iter().map(|status| status.totals.events_done).sum());
+    let progress = output::progress("events", prints_data);
+    while !progress.is_hidden() {
+        progress.set_position(runner.status().iter().map(|status| status.totals.events_done).sum());
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
 }

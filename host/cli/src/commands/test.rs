@@ -84,7 +84,7 @@ impl Results {
 
     fn add(&mut self, outlet: Outlet<'_>) {
         match outlet {
-            Outlet::Record { to, record } => {
+            Outlet::Record { to, record, .. } => {
                 self.records.entry(to.into()).or_default().push(record.get().into())
             }
             Outlet::Event { to_connection, event } => {

@@ -7,7 +7,7 @@ use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use hubcap_host::{Calls, FunctionInfo, Source};
-use hubcap_pipeline::dead_letters::{self, Listed};
+use hubcap_pipeline::dead_letters::{self, Listed, Selection};
 use hubcap_pipeline::sources;
 use serde::Deserialize;
 
@@ -47,7 +47,13 @@ async fn letters(
     };
     let connector = running.runner.connector();
     let source = sources(connector, &[])?.into_iter().find(|source| source.id() == of.pipeline);
-    dead_letters::list(connector, &source.unwrap_or(Source::Pipeline(of.pipeline)), keep).await?;
+    dead_letters::list(
+        connector,
+        &source.unwrap_or(Source::Pipeline(of.pipeline)),
+        &Selection::default(),
+        keep,
+    )
+    .await?;
     Ok(Json(letters))
 }
 

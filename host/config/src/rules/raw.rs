@@ -70,6 +70,8 @@ fn shaping_key(destination: &Destination) -> Option<&'static str> {
                 None => splunk.format,
             }
         }
+        Destination::Archive(archive) if archive.slots().next().is_some() => return Some("prefix"),
+        Destination::Archive(archive) => Some(archive.format),
         Destination::EventHub(_) | Destination::Iceberg(_) => None,
     };
     format.is_some_and(|format| format != Format::Envelope).then_some("format")

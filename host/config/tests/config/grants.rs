@@ -92,8 +92,21 @@ fn a_proxy_that_could_read_a_secret_must_be_one_of_its_hosts() {
     let open = [&sealed[..], &[("secrets.HEC", "proxy.test:3128")]].concat();
     needs(&splunk("https://splunk.test:8088", ""), &sealed);
     needs(&splunk("http://splunk.test:8088", ""), &open);
+    let pinned = format!("certificate_sha256 = '{}'", "ab".repeat(32));
+    needs(&splunk("https://splunk.test:8088", &pinned), &open);
     let own_roots = [&open[..], &[("read_dirs", "ROOT/ca")]].concat();
     needs(&splunk("https://splunk.test:8088", "ca_file = 'ca/ca.pem'"), &own_roots);
+}
+
+#[test]
+fn an_archive() {
+    let archive = |keys: &str| format!("[destinations.d]\ntype = 'archive'\n{keys}");
+    needs(&archive("location = 'vault'"), &[("write_dirs", "ROOT/vault")]);
+    let account = "plant.blob.core.windows.net:443";
+    needs(
+        &archive("location = 'abfss://logs@plant.dfs.core.windows.net/raw'\nauth = 'managed_identity'"),
+        &[("hosts", account), ("identity_hosts", account)],
+    );
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn add<'a>(
         let Some(&(index, event, _)) = records.first() else { continue };
         let (number, records) =
             (event.sequence_number(), records.iter().map(|(_, event, record)| (*event, *record)));
-        let outcome = if !context.is_replay
+        let outcome = if !(context.is_replay || context.is_rewrite)
             && position.as_ref().is_some_and(|position| position.covers(number))
         {
             // Its dead letter may have been lost with the checkpoints.

@@ -50,7 +50,13 @@ impl Rest {
         let token = settings.token.iter().map(|token| ("authorization".to_owned(), "Bearer ", token.clone()));
         let url = Secret::Text(settings.uri.clone().unwrap_or_default());
         let sources = Sources { url, headers: token.collect(), reply_bytes: MAX_REPLY_BYTES };
-        let endpoint = Endpoint::open(environment, sources, None, settings.ca_file.as_deref())?;
+        let endpoint = Endpoint::open(
+            environment,
+            sources,
+            None,
+            settings.ca_file.as_deref(),
+            hubcap_net::Pin::Unavailable,
+        )?;
         Ok(Self { endpoint, table, warehouse: settings.warehouse.clone(), files, prefix: OnceCell::new() })
     }
 

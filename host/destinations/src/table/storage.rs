@@ -6,14 +6,14 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::Environment;
+use crate::{Environment, storage_account};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use hubcap_config::Policy;
 use hubcap_config::{REFUSED, warehouse_endpoint};
 use hubcap_error::Error;
-use hubcap_settings::{Connection, Iceberg as Settings};
+use hubcap_settings::Iceberg as Settings;
 use hubcap_store::BlobFiles;
 use iceberg::Result;
 use iceberg::io::{
@@ -53,11 +53,9 @@ impl Warehouse {
             || settings.warehouse.as_ref().is_some_and(|warehouse| warehouse.starts_with("abfs"));
         let account = || {
             let endpoint = warehouse_endpoint(settings)?;
-            let mut connection = Connection { identity: settings.identity.clone(), ..Connection::default() };
-            connection.checkpoint.connection_string.clone_from(&settings.storage_connection_string);
-            connection.checkpoint.endpoint = Some(endpoint.to_string());
-            let network = environment.network.configured(None, settings.ca_file.as_deref());
-            let files = BlobFiles::new(&connection, &network.map_err(|error| error.to_string())?);
+            let (string, ca_file) =
+                (settings.storage_connection_string.as_ref(), settings.ca_file.as_deref());
+            let files = storage_account::open(&endpoint, string, &settings.identity, ca_file, environment);
             Ok((endpoint, files.map_err(|error| error.to_string())?))
         };
         let account = is_in_azure.then(account).transpose();
@@ -141,11 +139,8 @@ fn blob_at<'a>(endpoint: &Url, location: &'a str) -> Option<(&'a str, &'a str)> 
         .then_some((container, name))
 }
 
-/// The store's messages name the keys of a checkpoint store.
 fn in_our_terms(message: &str) -> String {
-    message
-        .replace("checkpoint.connection_string", "storage_connection_string")
-        .replace("checkpoint.endpoint", "warehouse")
+    storage_account::in_our_terms(message, "warehouse")
 }
 
 fn from_azure(error: Error) -> iceberg::Error {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use crate::Environment;
 use bytes::Bytes;
 use hubcap_error::{Error, Reason};
-use hubcap_net::describe;
-use hubcap_settings::Secret;
+use hubcap_net::{Pin, describe};
+use hubcap_settings::{Secret, parse_fingerprint};
 use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
@@ -66,19 +66,31 @@ impl Sources {
     }
 }
 
+/// The pin of a destination that takes `certificate_sha256`.
+pub(super) fn pin(fingerprint: Option<&str>) -> Result<Pin, Error> {
+    let Some(fingerprint) = fingerprint else { return Ok(Pin::Unset) };
+    parse_fingerprint(fingerprint)
+        .map(Pin::Set)
+        .ok_or_else(|| Error::invalid("`certificate_sha256` is not 64 hex digits"))
+}
+
 impl Endpoint {
     pub fn open(
         environment: &Environment,
         sources: Sources,
         proxy: Option<&Secret>,
         ca_file: Option<&Path>,
+        pin: Pin,
     ) -> Result<Self, Error> {
         let proxy = proxy.map(Secret::read).transpose().map_err(Error::invalid)?;
-        let client = environment.network.configured(proxy.as_ref(), ca_file).and_then(|way| way.http());
-        let client = client.map_err(Error::invalid)?;
+        let network = environment.network.configured(proxy.as_ref(), ca_file).map_err(Error::invalid)?;
+        let client = network.pinned(pin).http().map_err(Error::invalid)?;
         let proxy = proxy.and_then(|proxy| Url::parse(proxy.expose_secret()).ok());
-        let access = Mutex::new(Arc::new(sources.read(proxy.as_ref()).map_err(Error::invalid)?));
-        Ok(Self { client, proxy, sources, access })
+        let access = sources.read(proxy.as_ref()).map_err(Error::invalid)?;
+        if matches!(pin, Pin::Set(_)) && access.url.scheme() != "https" {
+            return Err(Error::invalid("`certificate_sha256` needs an https address"));
+        }
+        Ok(Self { client, proxy, sources, access: Mutex::new(Arc::new(access)) })
     }
 
     /// Makes one request. `locate` may change the address's path and query. Configured headers replace

@@ -9,7 +9,7 @@ use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde::de::IgnoredAny;
 
-use super::endpoint::{Endpoint, Sources};
+use super::endpoint::{Endpoint, Sources, pin};
 use super::outbox::{Outbox, Record, concatenated};
 use super::{DEFAULT_REQUEST_BYTES, Post, Streak, Verdict, correlation, deliver, discreet};
 use hubcap_processor::{Destination, Stream, Writer};
@@ -31,8 +31,9 @@ impl Http {
         let headers =
             settings.headers.iter().map(|(name, value)| (name.clone(), "", value.clone())).collect();
         let sources = Sources { url: settings.url.clone(), headers, reply_bytes: 16 << 10 };
+        let pin = pin(settings.certificate_sha256.as_deref())?;
         let endpoint =
-            Endpoint::open(environment, sources, settings.proxy.as_ref(), settings.ca_file.as_deref())?;
+            Endpoint::open(environment, sources, settings.proxy.as_ref(), settings.ca_file.as_deref(), pin)?;
         let is_templated = settings.body.is_some();
         let batch = if is_templated { HttpBatch::Single } else { settings.batch.unwrap_or_default() };
         let request_bytes = settings.max_request_bytes.unwrap_or(DEFAULT_REQUEST_BYTES);

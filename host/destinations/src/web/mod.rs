@@ -30,7 +30,7 @@ enum Verdict {
         /// The status and code, which are the same for the same fault.
         kind: (u16, Option<u32>),
         reason: Reason,
-        /// The record that the server blames.
+        /// The number of the record that the server blames.
         suspect: Option<usize>,
     },
     /// With the wait that the server asked for.
@@ -98,7 +98,7 @@ async fn deliver(poster: &mut impl Post, stream: &Stream, streak: &Streak, recor
                 (Error::refused(cause), Duration::ZERO)
             }
             (Verdict::Refused { suspect, .. }, _) => {
-                parts.extend(divide(part, suspect).into_iter().rev().filter(|part| !part.is_empty()));
+                parts.extend(divide(part, suspect).into_iter().rev());
                 continue;
             }
         };
@@ -107,14 +107,19 @@ async fn deliver(poster: &mut impl Post, stream: &Stream, streak: &Streak, recor
     }
 }
 
-/// What precedes `suspect`, the suspect alone, and halves of the rest. Without the halving, each of many
+/// What precedes the suspects, each suspect alone, and halves of the rest. Without the halving, each of many
 /// bad records would have all that follows it sent again.
-fn divide<T>(part: &[T], suspect: Option<usize>) -> [&[T]; 4] {
-    let suspect = suspect.filter(|suspect| *suspect < part.len());
-    let (before, rest) = part.split_at(suspect.unwrap_or(0));
-    let (alone, after) = rest.split_at(suspect.is_some().into());
+///
+/// Splunk counts records from 0 for some faults and from 1 for others, so `blamed` makes two suspects.
+fn divide<T>(part: &[T], blamed: Option<usize>) -> Vec<&[T]> {
+    let blamed = blamed.filter(|blamed| *blamed <= part.len());
+    let suspects = blamed.map_or(0..0, |blamed| blamed.saturating_sub(1)..part.len().min(blamed + 1));
+    let (before, rest) = part.split_at(suspects.start);
+    let (alone, after) = rest.split_at(suspects.len());
     let (first_half, second_half) = after.split_at(after.len() / 2);
-    [before, alone, first_half, second_half]
+    let mut parts = [vec![before], alone.chunks(1).collect(), vec![first_half, second_half]].concat();
+    parts.retain(|part| !part.is_empty());
+    parts
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep};
 use url::Url;
 use uuid::Uuid;
 
-use super::endpoint::{Endpoint, Reply, Sources};
+use super::endpoint::{Endpoint, Reply, Sources, pin};
 use super::outbox::{Outbox, Record, concatenated};
 use super::{DEFAULT_REQUEST_BYTES, Post, Streak, Verdict, deliver, discreet};
 use crate::retry::Attempts;
@@ -80,8 +80,9 @@ impl Splunk {
     pub fn open(settings: &SplunkHec, environment: &Environment) -> Result<Self, Error> {
         let headers = vec![("authorization".to_owned(), "Splunk ", settings.token.clone())];
         let sources = Sources { url: Secret::Text(settings.url.clone()), headers, reply_bytes: 16 << 10 };
+        let pin = pin(settings.certificate_sha256.as_deref())?;
         let endpoint =
-            Endpoint::open(environment, sources, settings.proxy.as_ref(), settings.ca_file.as_deref())?;
+            Endpoint::open(environment, sources, settings.proxy.as_ref(), settings.ca_file.as_deref(), pin)?;
         let timeout =
             hubcap_processor::seconds(settings.acknowledge_timeout_secs.unwrap_or(DEFAULT_ACKNOWLEDGE_SECS));
         Ok(Self {

@@ -172,3 +172,15 @@ pub struct Totals {
     /// Requests to Azure Storage.
     pub storage_requests: u64,
 }
+
+impl Totals {
+    /// Adds the counts that grow when events are done with.
+    pub(crate) fn add_done(&mut self, more: &Self) {
+        self.events_done += more.events_done;
+        self.records_out += more.records_out;
+        self.bytes_out += more.bytes_out;
+        self.dropped += more.dropped;
+        self.repaired += more.repaired;
+        self.untimed += more.untimed;
+    }
+}

@@ -160,6 +160,11 @@ impl Tracker {
         self.0.state.lock().waiting_since.is_some()
     }
 
+    /// Whether a destination holds anything that it has not confirmed.
+    pub fn is_holding(&self) -> bool {
+        self.oldest_pending().is_some()
+    }
+
     pub fn is_failing(&self) -> bool {
         self.0.state.lock().failure.is_some()
     }

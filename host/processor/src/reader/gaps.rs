@@ -45,7 +45,7 @@ impl Reader<'_> {
             // What is in flight belongs to the old hub, and is seen through first.
             return Err(End::Again);
         }
-        if shared.parts.checkpoint.on_recreated_hub == OnGap::Stop && !shared.parts.options.peek {
+        if shared.parts.checkpoint.on_recreated_hub == OnGap::Stop && !shared.parts.options.is_detached() {
             return Err(End::Failed(Error::paused(format!(
                 "partition {id} of hub '{}' seems to have been recreated: {evidence}. Run `hubcap checkpoints reset {} \
                  --to earliest`, or set checkpoint.on_recreated_hub = \"earliest\"",
@@ -158,7 +158,9 @@ impl Reader<'_> {
         let loss =
             format!("{count} events were lost: they expired from partition {id} before they were read");
         self.task.health().totals().expired += count as u64;
-        if shared.parts.checkpoint.on_expired_events == OnGap::Stop {
+        if shared.parts.options.backfill.is_some() {
+            self.note_incomplete();
+        } else if shared.parts.checkpoint.on_expired_events == OnGap::Stop {
             let advice = format!(
                 "to go on, run `hubcap checkpoints reset {} --to earliest`",
                 shared.parts.scope.selector(shared.parts.has_siblings)

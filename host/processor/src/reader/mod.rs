@@ -1,6 +1,7 @@
 //! Reads one partition through lost links, stalls, retention and a hub that was made again.
 
 mod gaps;
+mod range;
 mod stall;
 
 use std::time::Duration;
@@ -66,6 +67,7 @@ impl<'a> Reader<'a> {
     pub async fn next(&mut self) -> Result<EventBatch, End> {
         loop {
             if self.has_reached_end() {
+                self.check_start_of_range(None).await?;
                 return Err(End::Finished);
             }
             let Some(receiver) = &mut self.receiver else {
@@ -195,6 +197,7 @@ impl<'a> Reader<'a> {
         if self.task.needs_end() {
             let _ = self.task.end.subscribe().wait_for(Option::is_some).await;
         }
+        self.check_start_of_range(batch.get(0).map(|first| first.sequence_number())).await?;
         let mut last = self.cursor.sequence_number.unwrap_or(-1);
         let mut gap = None;
         for (index, row) in batch.rows_mut().iter_mut().enumerate() {
@@ -213,6 +216,7 @@ impl<'a> Reader<'a> {
                 self.report_expired(missing, lost)?;
             }
         }
+        self.stop_at_end_of_range(&batch);
         if let Some(end) = *self.task.end.borrow() {
             batch.truncate(batch.rows().partition_point(|row| row.sequence_number() <= end));
         }

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
-    Delivery, Destination, DestinationMap, Destinations, EventReceiver, EventSource, Output, Rejection,
-    Shaped, Shaper, Stream, Transform, Writer,
+    Commit, Delivery, Destination, DestinationMap, Destinations, EventReceiver, EventSource, Output,
+    Rejection, Shaped, Shaper, Stream, Transform, Writer,
 };
 
 const BATCH_EVENTS: i64 = 10;
@@ -256,7 +256,10 @@ pub struct FakeDestination(pub Arc<Mutex<DestinationState>>);
 #[derive(Default)]
 pub struct DestinationState {
     is_holding: bool,
+    pub is_flushed: bool,
     pub held: Vec<(Stream, Delivery)>,
+    /// While this is set, deliveries are deferred to it. With their sequence numbers.
+    commit: Option<(Commit, Vec<i64>)>,
     /// Partitions and sequence numbers.
     accepted: Vec<(String, i64)>,
 }
@@ -288,6 +291,21 @@ impl FakeDestination {
         numbers.dedup();
         state.accepted.extend(numbers.into_iter().map(|number| (stream.context.partition.clone(), number)));
         ack.confirm();
+    }
+
+    /// From now on it streams one partition's records out, and commits only when it is told to.
+    pub fn defer(&self) {
+        self.0.lock().commit = Some(Default::default());
+    }
+
+    /// Confirms what was streamed out, or gives it up.
+    pub fn commit(&self, succeeds: bool) {
+        let mut state = self.0.lock();
+        let (commit, numbers) = state.commit.replace(Default::default()).unwrap();
+        if succeeds {
+            state.accepted.extend(numbers.into_iter().map(|number| ("0".to_owned(), number)));
+            commit.confirm();
+        }
     }
 
     pub fn fail(&self, error: &Error) {
@@ -322,7 +340,17 @@ impl Destination for FakeDestination {
 }
 
 impl Writer for (FakeDestination, Stream) {
+    fn flush(&mut self) {
+        self.0.0.lock().is_flushed = true;
+    }
+
     fn write(&mut self, delivery: Delivery) {
+        if let Some((commit, numbers)) = &mut self.0.0.lock().commit {
+            let number = |(index, _)| delivery.events.get(index).unwrap().sequence_number();
+            numbers.extend(delivery.output.records.iter().map(number));
+            numbers.dedup();
+            return delivery.ack.defer(commit);
+        }
         self.0.0.lock().held.push((self.1.clone(), delivery));
         if !self.0.0.lock().is_holding {
             self.0.release();

@@ -3,6 +3,7 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used)]
 
 mod checkpoints;
+mod commits;
 mod draining;
 mod fakes;
 mod health;

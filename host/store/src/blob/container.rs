@@ -5,13 +5,14 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use azure_core::Bytes;
 use azure_core::error::ErrorKind;
 use azure_core::http::headers::{ETAG, HeaderName, Headers};
 use azure_core::http::{Etag, StatusCode};
 use azure_core::time::parse_rfc7231;
 use azure_storage_blob::models::{
     BlobClientSetMetadataOptions, BlobClientUploadOptions, BlobContainerClientListBlobsOptions, BlobItem,
-    LeaseStatus, ListBlobsIncludeItem,
+    BlockBlobClientCommitBlockListOptions, BlockLookupList, LeaseStatus, ListBlobsIncludeItem,
 };
 use azure_storage_blob::{BlobContainerClient, BlobContainerClientOptions};
 use futures_util::TryStreamExt;
@@ -185,14 +186,49 @@ impl Container {
         self.put(name, contents, options).await?.map(drop).map_err(|error| self.explain("write to", &error))
     }
 
+    /// Uploads, unless the blob exists.
+    pub async fn upload_new(&self, name: &str, contents: Bytes) -> Result<(), Error> {
+        let if_none_match = Some(Etag::from("*"));
+        let options =
+            BlobClientUploadOptions { partition_size: LARGEST_PUT, if_none_match, ..Default::default() };
+        self.put(name, contents, options).await?.map(drop).or_else(|error| self.conflict(&error).map(drop))
+    }
+
+    /// Stores a block that no reader sees yet, after making the container if need be.
+    pub async fn stage_block(&self, name: &str, number: u32, contents: Bytes) -> Result<(), Error> {
+        let (blob, id) = (self.client.blob_client(name).block_blob_client(), number.to_be_bytes());
+        let stage = || blob.stage_block(&id, contents.len() as u64, contents.clone().into(), None);
+        let mut outcome = stage().await;
+        if outcome.as_ref().is_err_and(is_missing) {
+            self.create().await?;
+            outcome = stage().await;
+        }
+        outcome.map(drop).map_err(|error| self.explain("write to", &error))
+    }
+
+    /// Makes a blob of its first `count` blocks, unless it exists. Gives false if any of them is gone.
+    pub async fn commit_blocks(&self, name: &str, count: u32) -> Result<bool, Error> {
+        let latest = Some((0..count).map(|number| number.to_be_bytes().to_vec()).collect());
+        let list = BlockLookupList { latest, ..Default::default() }.try_into().map_err(Error::invalid)?;
+        let options = BlockBlobClientCommitBlockListOptions {
+            if_none_match: Some(Etag::from("*")),
+            ..Default::default()
+        };
+        match self.client.blob_client(name).block_blob_client().commit_block_list(list, Some(options)).await {
+            Ok(_) => Ok(true),
+            Err(error) if code(&error) == "InvalidBlockList" || is_missing(&error) => Ok(false),
+            Err(error) => self.conflict(&error).map(|_| true),
+        }
+    }
+
     /// Uploads, after making the container if need be. The outer error is that of making it.
     async fn put(
         &self,
         name: &str,
-        contents: Vec<u8>,
+        contents: impl Into<Bytes>,
         options: BlobClientUploadOptions<'_>,
     ) -> Result<azure_core::Result<Option<String>>, Error> {
-        let (blob, contents) = (self.client.blob_client(name), azure_core::Bytes::from(contents));
+        let (blob, contents): (_, Bytes) = (self.client.blob_client(name), contents.into());
         let upload = || blob.upload(contents.clone().into(), Some(options.clone()));
         let mut outcome = upload().await;
         if outcome.as_ref().is_err_and(is_missing) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use azure_core::Bytes;
 use hubcap_net::Network;
 use hubcap_settings::Connection;
 
@@ -33,6 +34,32 @@ impl BlobFiles {
     /// Writes a blob, and makes its container if that is missing.
     pub async fn write(&self, container: &str, name: &str, contents: Vec<u8>) -> Result<(), Error> {
         Container::new(&self.0, container)?.upload(name, contents).await
+    }
+
+    /// Writes a blob unless it exists, and makes its container if that is missing.
+    pub async fn write_new(&self, container: &str, name: &str, contents: Bytes) -> Result<(), Error> {
+        Container::new(&self.0, container)?.upload_new(name, contents).await
+    }
+
+    /// Stores one block of a blob. No reader sees it, and Azure discards it after a week unless it is committed.
+    pub async fn stage_block(
+        &self,
+        container: &str,
+        name: &str,
+        number: u32,
+        contents: Bytes,
+    ) -> Result<(), Error> {
+        Container::new(&self.0, container)?.stage_block(name, number, contents).await
+    }
+
+    /// Makes a blob of its first `count` blocks, unless it exists. Gives false if any of them is gone.
+    pub async fn commit_blocks(&self, container: &str, name: &str, count: u32) -> Result<bool, Error> {
+        Container::new(&self.0, container)?.commit_blocks(name, count).await
+    }
+
+    /// Fails if `container` is not a container's name.
+    pub fn check_name(&self, container: &str) -> Result<(), Error> {
+        Container::new(&self.0, container).map(drop)
     }
 
     /// Removes a blob, if it exists.

@@ -17,6 +17,8 @@ const EPOCH: &str = "sequencenumberepoch";
 const HUB_CREATED_AT: &str = "hubcreatedat";
 const RESET_AT: &str = "resetat";
 const READ_FROM: &str = "readfrom";
+/// Marks a sequence number that only stands in. Microsoft's processors drop the mark when they write their own.
+const SEQUENCE_UNKNOWN: &str = "sequencenumberunknown";
 /// What .NET writes when it has only a sequence number.
 const NO_OFFSET: &str = "no offset";
 
@@ -32,9 +34,11 @@ pub(crate) fn metadata(checkpoint: &Checkpoint) -> Result<Metadata, Error> {
     if !offset.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
         return Err(Error::invalid(format!("blob metadata cannot hold the offset {offset:?}")));
     }
-    let sequence_number = checkpoint.sequence_number.unwrap_or(i64::MIN).to_string();
+    // .NET's stand-in is `i64::MIN`, which overflows when KEDA subtracts it from the partition's end.
+    let sequence_number = checkpoint.sequence_number.unwrap_or(-1).to_string();
     let mut metadata =
         Metadata::from([(OFFSET.into(), offset.into()), (SEQUENCE_NUMBER.into(), sequence_number)]);
+    metadata.extend(checkpoint.sequence_number.is_none().then(|| (SEQUENCE_UNKNOWN.into(), "true".into())));
     metadata.extend(checkpoint.epoch.map(|epoch| (EPOCH.into(), epoch.to_string())));
     metadata.extend(checkpoint.hub_created_at.map(|time| (HUB_CREATED_AT.into(), time.to_string())));
     metadata.extend(checkpoint.reset_at.map(|time| (RESET_AT.into(), time.to_string())));
@@ -51,7 +55,8 @@ pub(crate) fn checkpoint(entry: &Entry) -> Result<Option<Checkpoint>, Error> {
         text(key).map(|value| value.parse::<i64>().map_err(damaged)).transpose()
     };
     let checkpoint = Checkpoint {
-        sequence_number: number(SEQUENCE_NUMBER)?.filter(|number| *number != i64::MIN),
+        sequence_number: number(SEQUENCE_NUMBER)?
+            .filter(|number| *number != i64::MIN && text(SEQUENCE_UNKNOWN).is_none()),
         epoch: number(EPOCH)?.and_then(|epoch| epoch.try_into().ok()),
         offset: text(OFFSET).filter(|offset| *offset != NO_OFFSET).map(str::to_owned),
         hub_created_at: number(HUB_CREATED_AT)?,
@@ -130,6 +135,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_checkpoint_with_only_an_offset_gives_keda_a_lag_that_it_can_count() {
+        let written = metadata(&Checkpoint { offset: Some("96".into()), ..Checkpoint::default() }).unwrap();
+        assert_eq!(1000_i64.checked_sub(written[SEQUENCE_NUMBER].parse().unwrap()), Some(1001));
+    }
 
     proptest! {
         #![proptest_config(format::seeded())]
