@@ -4,7 +4,7 @@
 use hubcap_guest::contract::{
     self, CallForm, Calls, ConsumerGroup, Error, Hub, OutgoingEvent, Settings, Span,
 };
-use hubcap_guest::{Connector, Host};
+use hubcap_guest::{Connector, Host, Services};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -35,15 +35,43 @@ impl Host for Checker {
     }
 }
 
+struct NoServices;
+
+impl Services for NoServices {
+    fn hmac(&self, _: &str, _: &[u8]) -> Result<Vec<u8>, Error> {
+        unreachable!("a template has no expressions")
+    }
+
+    fn lookup(&self, _: &str, _: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        unreachable!("a template has no expressions")
+    }
+
+    fn schema(&self, _: &str, _: &str) -> Result<Option<String>, Error> {
+        unreachable!("a send function decodes nothing")
+    }
+}
+
+fn settings(json: String) -> Settings {
+    let functions =
+        vec![contract::Function { name: "f".into(), connection: "c".into(), json, avro_schema: None }];
+    Settings {
+        version: 1,
+        functions,
+        pipelines: Vec::new(),
+        templates: Vec::new(),
+        hash_keys: Vec::new(),
+        lookups: Vec::new(),
+        transforms: Vec::new(),
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|payload: &str| {
     for (syntax, format) in
         [("slots", "json"), ("slots", "text"), ("handlebars", "json"), ("handlebars", "text")]
     {
         let json = json!({ "type": "send_event", "syntax": syntax, "format": format, "payload": payload })
             .to_string();
-        let functions = vec![contract::Function { name: "f".into(), connection: "c".into(), json }];
-        let settings = Settings { version: 1, functions, pipelines: Vec::new(), templates: Vec::new() };
-        let Ok(connector) = Connector::configure(&settings) else { continue };
+        let Ok(connector) = Connector::configure(&settings(json), NoServices) else { continue };
         let spans = vec![Span::since(VALUES, 0)];
         let calls =
             Calls { form: CallForm::Records, data: VALUES.into(), spans, text_parameters: Vec::new() };
